@@ -1,0 +1,75 @@
+// The SRP target: its ports, and the hosts logged in to them. It belongs to the context's shard.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/sched.h"
+#include "drivers/rdma/address.h"
+#include "drivers/scsi/transport.h"
+
+namespace svc::rdma {
+class Context;
+}
+
+namespace svc::srp {
+
+struct PortConfig {
+    rdma::Address address;
+    uint64_t id_ext = 0;  // Each port has its own.
+    uint64_t ioc_guid = 0;
+    uint16_t relative_id = 0;
+};
+
+// What a Linux host writes to `add_target` to log in. Give a wildcard port one of its real addresses first.
+std::string add_target_line(const PortConfig& port);
+
+// Since the node started.
+struct Counters {
+    uint64_t logins = 0;
+    uint64_t rejected_logins = 0;
+    uint64_t protocol_errors = 0;
+    uint64_t commands = 0;
+    uint64_t task_management = 0;
+    // Commands with data, by how the host described it.
+    uint64_t direct = 0;
+    uint64_t indirect_inline = 0;
+    uint64_t indirect_partial = 0;
+    uint64_t indirect_fetched = 0;
+    uint64_t immediate = 0;
+};
+
+struct PortStatus {
+    PortConfig config;
+    uint32_t nexuses = 0;
+    uint32_t channels = 0;
+    uint32_t credits = 0;  // Promised to those channels.
+    Counters counters;
+};
+
+class Port;
+struct Resources;
+
+class Server {
+public:
+    Server(rdma::Context& context, scsi::Target& target);
+    // Only after `stopped`, or before any host has logged in.
+    ~Server();
+
+    // Throws Error, whose text says what to do.
+    void listen(const PortConfig& config);
+    std::vector<PortStatus> ports() const;
+    // Stops listening and logs every host out. `stopped` runs from the run queue once each nexus is closed.
+    void stop(Callback stopped);
+    // True if no request is under way and every credit is back.
+    bool at_rest() const;
+
+private:
+    std::unique_ptr<Resources> resources_;
+    std::vector<std::unique_ptr<Port>> ports_;
+    WaitEntry stopping_;
+};
+
+}  // namespace svc::srp
