@@ -1,0 +1,1 @@
+"""What system tests, guest tests, the demo and the benchmarks share."""
