@@ -1,0 +1,2 @@
+add_executable(iscsiblast iscsiblast.c)
+target_compile_definitions(iscsiblast PRIVATE _GNU_SOURCE)
