@@ -108,9 +108,7 @@ class Session:
 
     def reset_lun(self) -> None:
         context, no_task = self._open_context(), 0xFFFFFFFF
-        self._await(
-            library.iscsi_task_mgmt_async(context, self.lun, libiscsi.LUN_RESET, no_task, 0, self._done, None)
-        )
+        self._await(library.iscsi_task_mgmt_async(context, self.lun, libiscsi.LUN_RESET, no_task, 0, self._done, None))
 
     def command(self, cdb: bytes, data_out: bytes = b"", data_in: int = 0) -> Reply:
         """Sends a CDB once, expecting at most `data_in` bytes, and returns whatever the target said."""

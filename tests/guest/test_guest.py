@@ -1,0 +1,21 @@
+"""The guest itself: the other guest tests mean nothing if it hides a failure."""
+
+import pytest
+
+from harness.guest import GuestError
+from harness.system import CommandError
+
+
+def test_soft_roce_is_up(guest):
+    assert "state ACTIVE" in guest.sh("rdma link show rxe0/1")
+
+
+def test_a_failure_anywhere_in_a_script_is_reported(guest):
+    with pytest.raises(CommandError, match="exited with 3"):
+        guest.sh("(exit 3) | cat; true")
+
+
+def test_a_kernel_fault_is_reported(guest):
+    guest.sh("echo '<2>BUG: planted by a test' >/dev/kmsg")
+    with pytest.raises(GuestError, match="planted by a test"):
+        guest.check_kernel()
