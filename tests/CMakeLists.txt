@@ -22,3 +22,5 @@ foreach(suite ${suites})
   add_dependencies(unit_tests test_${suite})
 endforeach()
 target_compile_options(test_main PRIVATE -O0)
+
+add_subdirectory(fuzz)
