@@ -1,0 +1,91 @@
+"""What tools/demo shows, once it has built the programs."""
+
+import json
+import shlex
+import signal
+import sys
+import textwrap
+
+from harness.guest import Guest
+from harness.iscsi import HOST_IQN
+from harness.node import Node
+from harness.system import BIN, MIB
+
+FIO = (
+    "fio --name=demo --filename={disk} --direct=1 --ioengine=libaio --iodepth=8 --rw=randwrite"
+    " --bsrange=512-1m --size=64m --verify=crc32c --verify_fatal=1 --verify_state_save=0 --output-format=json"
+)
+
+
+def heading(text: str) -> None:
+    print(f"\n== {text}", flush=True)
+
+
+def show(command: str, output: str) -> None:
+    print(f"$ {command}", flush=True)
+    if output.strip():
+        print(textwrap.indent(output.rstrip(), "  "), flush=True)
+
+
+def svcctl(node: Node, command: str) -> None:
+    show(f"svcctl {command}", node.svcctl(command))
+
+
+def configure(node: Node, host_options: str) -> None:
+    heading("Starting a node on three scratch files")
+    node.start()
+    svcctl(node, "lsmdisk")
+    heading("Making a pool and a striped vdisk, and mapping it to a host")
+    svcctl(node, "mkmdiskgrp -name pool0 -ext 16 -mdisk mdisk0:mdisk1:mdisk2")
+    svcctl(node, "mkvdisk -name vdisk0 -mdiskgrp pool0 -size 256 -unit mb")
+    svcctl(node, f"mkhost -name host0 {host_options}")
+    svcctl(node, "mkvdiskhostmap -host host0 vdisk0")
+
+
+def verify_over_srp() -> None:
+    heading("Booting a Linux guest with Soft-RoCE (emulated, so this takes a while)")
+    with Guest() as guest, guest.node(mdisks=3, cache_mib=32, transports=["srp"]) as node:
+        show("uname -sr; rdma link", guest.sh("uname -sr; rdma link"))
+        configure(node, f"-srpid {guest.sh('srp_initiator_id')}")
+
+        heading("Logging the kernel's ib_srp in")
+        guest.srp_login(node)
+        disk = guest.disk("ib_srp")
+        listing = f"lsblk --output NAME,SIZE,VENDOR,MODEL,WWN {disk}"
+        show(listing, guest.sh(f"udevadm settle; {listing}"))
+
+        heading("Writing twice the cache's size at random, and reading it back")
+        fio = FIO.format(disk=disk)
+        job = json.loads(guest.sh(fio))["jobs"][0]
+        written, verified = (job[side]["io_bytes"] // MIB for side in ("write", "read"))
+        show(fio, f"wrote {written} MiB in {job['write']['total_ios']} commands, verified {verified} MiB")
+
+        heading("Logging out and stopping the node, which drains its cache")
+        guest.sh("srp_logout")
+        node.stop()
+        show("cat node.log", node.log())
+        guest.check_kernel()
+    print(f"\nib_srp wrote {written} MiB to a cached, striped vdisk, and fio verified it. The scratch files are gone.")
+
+
+def serve() -> None:
+    stop_signals = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+    with Node(mdisks=3, mdisk_mib=1024) as node:
+        configure(node, f"-iscsiname {HOST_IQN}")
+        signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals)
+        heading("Serving until Ctrl-C. In another terminal (iscsi-* are in the package libiscsi-bin):")
+        print(f"export PATH={shlex.quote(str(BIN))}:$PATH SVCCTL_SOCKET={shlex.quote(str(node.socket))}")
+        print("svcctl help")
+        print("svcctl lsvdisk")
+        print(f"iscsi-inq -i {HOST_IQN} {node.url()}")
+        print(f"iscsi-perf -i {HOST_IQN} -t 5 {node.url()}", flush=True)
+        signal.sigwait(stop_signals)
+    print("\nThe node has stopped, and its scratch files are gone.")
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        serve() if sys.argv[1:] == ["--serve"] else verify_over_srp()
+    except KeyboardInterrupt:
+        sys.exit("\nInterrupted.")
