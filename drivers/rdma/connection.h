@@ -24,7 +24,7 @@ inline constexpr Nanos probe_interval = 10 * second;
 
 class Device;
 
-class Connection {
+class Connection : public ListNode {
 public:
     class Owner {
     public:
@@ -40,8 +40,8 @@ public:
     };
 
     Connection(Device& device, std::unique_ptr<Link> link);
-    // Once accepted, destroy it only after `closed`, or while no Dma is under way. Never do so inside
-    // `on_message`. If it was neither accepted nor rejected, this rejects it.
+    // Once accepted, destroy it only after `closed`. If it was neither accepted nor rejected, this rejects
+    // it.
     ~Connection();
 
     const ConnectRequest& request() const { return request_; }
@@ -60,7 +60,7 @@ private:
     friend class Device;
     friend class Dma;
 
-    enum class Phase : uint8_t { requested, refused, open, flushing, flushed };
+    enum class Phase : uint8_t { requested, refused, open, flushing };
     struct Posted {
         Dma* dma;
         bool is_read;
@@ -69,18 +69,18 @@ private:
     // For Dma, which has won the slots.
     bool is_open() const { return phase_ == Phase::open; }
     ibv_send_wr& stage(Dma& dma, ibv_wr_opcode opcode);
-    void on_dma_ended();
+    void report_if_closed();
 
     // For Device.
     void post_staged();
     void on_received(std::span<const std::byte> message);
-    void on_completed(uint64_t sequence, bool succeeded);
+    void on_completed(uint64_t sequence);
     void on_tick();
     void fail(const char* why);
 
     void shut_down();
     void abandon_link();
-    void report_if_closed();
+    Posted& posted(uint64_t sequence) { return posted_[sequence & (posted_.size() - 1)]; }
 
     Device& device_;
     std::unique_ptr<Link> link_;
@@ -106,6 +106,7 @@ private:
     Dma probe_;
     Nanos last_progress_ = 0;
     WaitEntry notice_;
+    WaitEntry abandoning_;
     Callback closed_;
 };
 

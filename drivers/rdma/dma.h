@@ -103,15 +103,17 @@ private:
         bool bounce, read_slot, send_slot, completion_slot;
     };
 
-    void fire(Event event);
+    void fire(Event event) { machine_.fire(*shard_, event); }
     void advance();
-    bool reserve(bool bounces, bool reads);
+    bool reserve(bool is_message);
     bool win(WaitChannel& channel, bool& held, Event otherwise);
-    void release_slots();
-    void post_data(bool bounces);
-    void post_message(bool bounces);
-    uint32_t gather(ibv_send_wr& request, uint32_t limit);
-    void on_completed(bool succeeded);
+    void post_data();
+    // These two fill in the local side of a work request, and return how much of `local` it covers.
+    uint32_t gather(ibv_send_wr& request, PageSpan local) const;
+    uint32_t bounce(ibv_send_wr& request, PageSpan local);
+    void post_message();
+    void abandon();
+    void on_completed();
     void finish();
     bool all_posted() const { return work_.data.size == 0 && work_.message.empty(); }
 
@@ -119,6 +121,7 @@ private:
     bool failed_ = false;
     Held held_{};
     uint32_t in_flight_ = 0;
+    Shard* shard_ = nullptr;
     Connection* connection_ = nullptr;
     Work work_;         // What is left to post.
     PageSpan bounced_;  // Where the bounce buffer's contents belong, once they are read.

@@ -1,0 +1,109 @@
+#include "drivers/rdma/device.h"
+
+#include <utility>
+
+namespace svc::rdma {
+namespace {
+
+// A failed completion has no opcode, so its ID must say which queue it is from. A send's ID is its sequence.
+constexpr uint64_t receive_mark = uint64_t{1} << 63;
+constexpr Nanos tick_interval = second;
+
+}  // namespace
+
+Device::Device(Shard& shard, Adapter& adapter, std::span<std::byte> pages)
+    : shard_(shard),
+      adapter_(adapter),
+      limits_(adapter.limits()),
+      completion_slots_(shard.run_queue(), limits_.completion_slots - receive_slots),
+      pages_(make_region(pages)),
+      zeros_(make_region(zero_span(max_io_bytes).first_run())),
+      receive_memory_(divide_up(uint64_t{receive_slots} * max_message_bytes, page_bytes)),
+      receive_region_(make_region(receive_memory_.bytes())),
+      receives_(receive_slots),
+      tick_(shard) {
+    for (size_t i = 0; i < receive_slots; ++i) {
+        auto& [request, buffer] = receives_[i];
+        buffer = {reinterpret_cast<uintptr_t>(receive_buffer(i)), max_message_bytes,
+                  receive_region_.registration->key};
+        request = {receive_mark | i, i + 1 < receive_slots ? &receives_[i + 1].request : nullptr, &buffer, 1};
+    }
+    adapter.post_receives(receives_.front().request);
+}
+
+void Device::add(uint32_t number, Connection& connection) {
+    ASSERT(connections_.emplace(number, &connection).second);
+    keep_ticking();
+}
+
+void Device::remove(uint32_t number) {
+    connections_.erase(number);
+    last_found_ = nullptr;
+}
+
+void Device::linger(std::unique_ptr<Link> link) {
+    link->lost = {};
+    lingering_.push_back({shard_.now(), std::move(link)});
+}
+
+Connection* Device::find(uint32_t number) {
+    if (last_found_ && last_found_->number_ == number) return last_found_;
+    const auto found = connections_.find(number);
+    return last_found_ = found == connections_.end() ? nullptr : found->second;
+}
+
+ibv_send_wr& Device::stage(Connection& connection) {
+    if (staged_count_ == staging_slots) post_staged();
+    if (!end_of_turn_.linked()) shard_.end_of_turn().sched_async(end_of_turn_, [this] { post_staged(); });
+    if (!connection.linked()) with_staged_work_.push_back(connection);
+    Staged& staged = staging_[staged_count_++];
+    staged.request.sg_list = staged.pieces.data();
+    return staged.request;
+}
+
+void Device::post_staged() {
+    while (!with_staged_work_.empty()) with_staged_work_.pop_front().post_staged();
+    staged_count_ = 0;
+}
+
+bool Device::poll() {
+    std::array<ibv_wc, poll_batch> completions;
+    const size_t count = adapter_.poll(completions);
+    dispatch(std::span(completions).first(count));
+    return count > 0;
+}
+
+void Device::dispatch(std::span<const ibv_wc> completions) {
+    ibv_recv_wr* refill = nullptr;
+    for (const ibv_wc& completion : completions) {
+        Connection* connection = find(completion.qp_num);
+        if (connection && completion.status != IBV_WC_SUCCESS)
+            connection->fail(ibv_wc_status_str(completion.status));
+        if (completion.wr_id & receive_mark) {
+            const size_t index = completion.wr_id & ~receive_mark;
+            if (connection) connection->on_received({receive_buffer(index), completion.byte_len});
+            receives_[index].request.next = std::exchange(refill, &receives_[index].request);
+        } else if (connection) {
+            connection->on_completed(completion.wr_id);
+        }
+    }
+    if (refill) adapter_.post_receives(*refill);
+}
+
+void Device::keep_ticking() {
+    if (!tick_.running()) tick_.start(tick_interval, [this] { on_tick(); });
+}
+
+void Device::on_tick() {
+    std::erase_if(lingering_,
+                  [&](const Lingering& each) { return shard_.now() - each.since >= tick_interval; });
+    for (const auto& [number, connection] : connections_) connection->on_tick();
+    if (!connections_.empty() || !lingering_.empty()) keep_ticking();
+}
+
+bool Device::at_rest() const {
+    return connections_.empty() && lingering_.empty() &&
+           completion_slots_.count() == limits_.completion_slots - receive_slots;
+}
+
+}  // namespace svc::rdma

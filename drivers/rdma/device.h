@@ -1,0 +1,107 @@
+// What the connections on one adapter share: registered memory, the receive queue, the completion queue, and
+// the work requests that wait for the end of the turn.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "core/page_buffer.h"
+#include "core/shard.h"
+#include "drivers/rdma/connection.h"
+#include "drivers/rdma/fabric.h"
+
+namespace svc::rdma {
+
+struct Region {
+    // How many bytes of the region lie from `at` on; 0 if that is outside it.
+    size_t room_at(const std::byte* at) const {
+        const size_t offset = reinterpret_cast<uintptr_t>(at) - reinterpret_cast<uintptr_t>(memory.data());
+        return offset < memory.size() ? memory.size() - offset : 0;
+    }
+
+    std::span<std::byte> memory;
+    std::unique_ptr<Registration> registration;
+};
+
+class Device {
+public:
+    // Throws Error.
+    Device(Shard& shard, Adapter& adapter, std::span<std::byte> pages);
+
+    Shard& shard() { return shard_; }
+    Adapter& adapter() { return adapter_; }
+    const Adapter::Limits& limits() const { return limits_; }
+    // Any work request may complete, signalled or not, if its queue pair fails. So each takes a slot.
+    WaitChannel& completion_slots() { return completion_slots_; }
+
+    // Null if the adapter cannot reach that memory.
+    const Region* region_of(const std::byte* at) const {
+        if (pages_.room_at(at) > 0) return &pages_;
+        return zeros_.room_at(at) > 0 ? &zeros_ : nullptr;
+    }
+
+    bool has_room() const { return connections_.size() + lingering_.size() < max_connections; }
+    void add(uint32_t number, Connection& connection);
+    void remove(uint32_t number);
+    // Keeps a failed queue pair a little longer. Destroying it would discard its last receive completions,
+    // and their buffers with them; and not every adapter says when the last has come.
+    void linger(std::unique_ptr<Link> link);
+
+    // A work request with room for `max_gather` pieces, valid until `connection` is told to post.
+    ibv_send_wr& stage(Connection& connection);
+
+    bool poll();
+    bool at_rest() const;
+
+private:
+    static constexpr size_t poll_batch = 64;
+    static constexpr size_t staging_slots = 64;
+
+    struct Staged {
+        ibv_send_wr request;
+        std::array<ibv_sge, max_gather> pieces;
+    };
+    struct Receive {
+        ibv_recv_wr request;
+        ibv_sge buffer;
+    };
+    struct Lingering {
+        Nanos since;
+        std::unique_ptr<Link> link;
+    };
+
+    Region make_region(std::span<std::byte> memory) { return {memory, adapter_.register_memory(memory)}; }
+    std::byte* receive_buffer(size_t index) const {
+        return &receive_memory_.bytes()[index * max_message_bytes];
+    }
+    Connection* find(uint32_t number);
+    void dispatch(std::span<const ibv_wc> completions);
+    void post_staged();
+    void keep_ticking();
+    void on_tick();
+
+    Shard& shard_;
+    Adapter& adapter_;
+    Adapter::Limits limits_;
+    WaitChannel completion_slots_;
+    Region pages_;
+    Region zeros_;
+    PageBuffer receive_memory_;
+    Region receive_region_;
+    std::vector<Receive> receives_;
+
+    std::unordered_map<uint32_t, Connection*> connections_;
+    Connection* last_found_ = nullptr;
+    std::vector<Lingering> lingering_;
+    Timer tick_;
+
+    std::array<Staged, staging_slots> staging_{};
+    size_t staged_count_ = 0;
+    List<Connection> with_staged_work_;
+    WaitEntry end_of_turn_;
+};
+
+}  // namespace svc::rdma

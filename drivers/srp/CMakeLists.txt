@@ -1,0 +1,1 @@
+svc_library(srp svc_rdma)

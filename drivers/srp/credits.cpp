@@ -1,0 +1,25 @@
+#include "drivers/srp/credits.h"
+
+namespace svc::srp {
+
+uint32_t CreditBudget::take(const std::string& initiator) {
+    // The parts of what is left that one channel may have.
+    constexpr uint32_t node_divisor = 48;
+    constexpr uint32_t host_divisor = 8;
+
+    const auto found = taken_.find(initiator);
+    const uint32_t host_free = max_host_credits - (found == taken_.end() ? 0 : found->second);
+    const uint32_t credits = std::clamp(std::min(free_ / node_divisor, host_free / host_divisor),
+                                        min_channel_credits, max_channel_credits);
+    if (credits > std::min(free_, host_free)) return 0;
+    free_ -= credits;
+    taken_[initiator] += credits;
+    return credits;
+}
+
+void CreditBudget::give_back(const std::string& initiator, uint32_t credits) {
+    free_ += credits;
+    if ((taken_.at(initiator) -= credits) == 0) taken_.erase(initiator);
+}
+
+}  // namespace svc::srp

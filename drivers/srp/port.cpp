@@ -1,0 +1,54 @@
+#include "drivers/srp/port.h"
+
+#include <utility>
+
+#include "core/log.h"
+#include "drivers/srp/resources.h"
+
+namespace svc::srp {
+
+Port::Port(Resources& resources, const PortConfig& config)
+    : resources_(resources),
+      config_(config),
+      identity_{scsi::Protocol::srp, config.relative_id, port_name(config.id_ext, config.ioc_guid)},
+      listener_(resources.context.listen(
+          config.address,
+          [this](std::unique_ptr<rdma::Connection> connection) { on_request(std::move(connection)); })) {}
+
+void Port::on_request(std::unique_ptr<rdma::Connection> connection) {
+    const std::string peer = connection->request().peer.host();
+    const auto login = Login::parse(connection->request().private_data, config_.address.native);
+    if (!login) {
+        log::warning("SRP: refused a connection from {} to {}: it sent no SRP login", peer,
+                     config_.address.text());
+        ++counters_.rejected_logins;
+        return connection->reject(bytes_of(Login().reject(RejectReason::unspecified)));
+    }
+    auto channel = std::make_unique<Channel>(resources_, counters_, std::move(connection), *login);
+    if (const auto refusal = login->check(identity_.name)) return channel->refuse(*refusal);
+    if (!resources_.target.recognize({scsi::Protocol::srp, login->initiator}, peer))
+        return channel->refuse({RejectReason::unspecified, "no host has this port"});
+
+    const auto [nexus, is_new] = nexuses_.try_emplace(login->initiator, *this, resources_, login->initiator);
+    if (is_new) ++resources_.nexus_count;
+    nexus->second.join(std::move(channel));
+}
+
+void Port::forget(const std::string& initiator) {
+    nexuses_.erase(nexuses_.find(initiator));  // Not by key, which lives in the nexus.
+    if (--resources_.nexus_count == 0) resources_.last_nexus_gone.sched_signal_all();
+}
+
+void Port::stop() {
+    listener_.reset();
+    for (auto& [initiator, nexus] : nexuses_)
+        nexus.log_out(LogoutReason::unspecified, "the node is stopping");
+}
+
+PortStatus Port::status() const {
+    PortStatus status{.config = config_, .counters = counters_};
+    for (const auto& [initiator, nexus] : nexuses_) nexus.add_to(status);
+    return status;
+}
+
+}  // namespace svc::srp

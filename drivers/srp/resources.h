@@ -1,0 +1,31 @@
+// What all the SRP ports of a shard share.
+#pragma once
+
+#include "core/pool.h"
+#include "drivers/rdma/context.h"
+#include "drivers/scsi/transport.h"
+#include "drivers/srp/credits.h"
+#include "drivers/srp/request.h"
+
+namespace svc::srp {
+
+struct Resources {
+    Resources(rdma::Context& rdma_context, scsi::Target& scsi_target)
+        : context(rdma_context),
+          shard(context.shard()),
+          target(scsi_target),
+          requests(shard.run_queue(), total_credits * requests_per_credit),
+          spills(shard.run_queue(), requests.capacity()),
+          last_nexus_gone(shard.run_queue(), 0) {}
+
+    rdma::Context& context;
+    Shard& shard;
+    scsi::Target& target;
+    CreditBudget budget;
+    Pool<Request> requests;
+    Pool<Spill> spills;
+    uint32_t nexus_count = 0;
+    WaitChannel last_nexus_gone;
+};
+
+}  // namespace svc::srp
