@@ -122,6 +122,9 @@ class Node:
         wait_until(self._accepts_connections, "the control socket")
         self.svcctl("lsnode")
 
+    def send(self, how: signal.Signals) -> None:
+        os.kill(self.pid, how)
+
     def wait_for_exit(self) -> int:
         """The exit status, or minus the signal that ended the process."""
         assert self._process, "the node is not running"
@@ -164,7 +167,7 @@ class Node:
 
     def _end(self, how: signal.Signals, expected: int) -> None:
         self._require_alive()
-        os.kill(self.pid, how)
+        self.send(how)
         if (status := self.wait_for_exit()) != expected:
             raise self._error(f"exited with {status} on {how.name}")
 
