@@ -6,7 +6,7 @@
 
 #include <cstdint>
 #include <memory>
-#include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/reactor.h"
@@ -20,7 +20,8 @@ public:
     // It uses this many relative port ids, from `first_relative_port` on: TCP's, then iSER's.
     static constexpr uint16_t relative_port_count = 2;
 
-    Server(Reactor& reactor, scsi::Target& target, std::string target_name, uint16_t first_relative_port);
+    Server(Reactor& reactor, scsi::Target& target, std::string_view target_name,
+           uint16_t first_relative_port);
     // Only once `stop` is done, or if the reactor has not turned since the first `listen`.
     ~Server();
 

@@ -1,0 +1,2 @@
+find_package(OpenSSL REQUIRED GLOBAL)
+svc_library(iscsi svc_core OpenSSL::Crypto)
