@@ -60,6 +60,27 @@ struct BlockIo : ListNode {  // The link, too, is the device's until `done`.
 
     uint64_t end() const { return sector + sectors; }
 
+    void prepare(Operation what, uint64_t first_sector, uint64_t sector_count, PageSpan pages,
+                 Callback then) {
+        operation = what;
+        sector = first_sector;
+        sectors = sector_count;
+        data = pages;
+        done = then;
+    }
+
+    void charge_like(const BlockIo& parent) {
+        owner = parent.owner;
+        weight = parent.weight;
+    }
+
+    // The data of sectors [first, first + count), if the request has any.
+    PageSpan data_of(uint64_t first, uint64_t count) const {
+        if (operation > Operation::write_atomic) return {};
+        return data.subspan(static_cast<uint32_t>((first - sector) * sector_bytes),
+                            static_cast<uint32_t>(count * sector_bytes));
+    }
+
     // For devices: runs `done` from the run queue.
     void complete(RunQueue& run_queue, Status result) {
         status = result;

@@ -1,0 +1,1 @@
+svc_library(vdisk svc_core)

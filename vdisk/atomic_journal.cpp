@@ -1,0 +1,151 @@
+#include "vdisk/atomic_journal.h"
+
+#include <utility>
+
+#include "core/crc32c.h"
+#include "core/endian.h"
+#include "vdisk/events.h"
+
+namespace svc::vdisk {
+namespace {
+
+// It lies within one sector, so it cannot be torn. One without the vdisk's stamp is no record.
+struct Record {
+    static constexpr uint32_t current_version = 1;
+    uint32_t checksum() const { return crc32c(bytes_of(*this).subspan(sizeof crc)); }
+
+    Le32 crc;
+    Le32 version;
+    Le64 stamp;
+    Le64 sector;
+    Le32 sectors;
+    Le32 data_crc;
+};
+static_assert(sizeof(Record) == 32);
+
+Record& record_in(AtomicJournal::Workspace& workspace) {
+    return *reinterpret_cast<Record*>(workspace.buffer.bytes().data());
+}
+
+uint32_t checksum(PageSpan data) {
+    uint32_t crc = 0;
+    data.for_each_run([&crc](std::span<std::byte> run) { crc = crc32c(run, crc); });
+    return crc;
+}
+
+}  // namespace
+
+AtomicJournal::AtomicJournal(Shard& shard, Pool<Workspace>& workspaces, BlockDevice& lower,
+                             BlockDevice& store, const Options& options)
+    : shard_(shard),
+      workspaces_(workspaces),
+      lower_(lower),
+      store_(store),
+      options_(options),
+      turn_(shard.run_queue(), 1) {}
+
+void AtomicJournal::submit(BlockIo& io) {
+    if (!may_hold_record_ && io.operation != Operation::write_atomic) return lower_.submit(io);
+    if (turn_.sched_wait(io.wait, [this, &io] { take_turn(io); })) take_turn(io);
+}
+
+void AtomicJournal::take_turn(BlockIo& io) {
+    io_ = &io;
+    const auto begin = [this] {
+        workspace_ = &workspaces_.take();
+        workspace_->io.charge_like(*io_);
+        proceed();
+    };
+    if (workspaces_.slots().sched_wait(io.wait, begin)) begin();
+}
+
+void AtomicJournal::proceed() {
+    replaying_ = may_hold_record_;
+    if (replaying_)
+        return run(store_, Operation::read, 0, workspace_->buffer.span(0, page_bytes),
+                   &AtomicJournal::check_record);
+    if (io_->operation == Operation::write_atomic) {
+        ASSERT(io_->sectors <= options_.max_sectors);
+        sector_ = io_->sector;
+        data_ = io_->data;
+        return run(store_, Operation::write, page_sectors, data_, &AtomicJournal::write_record);
+    }
+    workspaces_.give_back(*workspace_);
+    turn_.sched_signal();
+    lower_.submit(*io_);
+}
+
+void AtomicJournal::end_turn(Status status) {
+    workspaces_.give_back(*workspace_);
+    turn_.sched_signal();
+    io_->complete(shard_.run_queue(), status);
+}
+
+void AtomicJournal::run(BlockDevice& device, Operation operation, uint64_t sector, PageSpan data, Step next) {
+    next_ = next;
+    workspace_->io.prepare(operation, sector, data.size / sector_bytes, data, [this] { on_step_done(); });
+    device.submit(workspace_->io);
+}
+
+void AtomicJournal::on_step_done() {
+    const Status status = workspace_->io.status;
+    if (status == Status::ok) return (this->*next_)();
+    // Trying again would not help, and would keep the whole vdisk from its hosts.
+    if (replaying_ && status == Status::medium_error && next_ != &AtomicJournal::on_erased)
+        return give_up("the back end has a bad sector");
+    may_hold_record_ = true;
+    end_turn(status);
+}
+
+void AtomicJournal::check_record() {
+    const Record& record = record_in(*workspace_);
+    if (record.stamp.get() != options_.stamp) return on_erased();
+    if (record.crc.get() != record.checksum()) return give_up("its record is damaged");
+    if (record.version.get() > Record::current_version) {
+        shard_.events().raise(map_unreadable, {EventObject::Type::vdisk, options_.vdisk},
+                              "its journal was written by a newer svcnode; upgrade this node");
+        return end_turn(Status::failed);
+    }
+    sector_ = record.sector.get();
+    data_ = workspace_->buffer.span(1, record.sectors.get() * sector_bytes);
+    run(store_, Operation::read, page_sectors, data_, &AtomicJournal::check_data);
+}
+
+void AtomicJournal::check_data() {
+    if (checksum(data_) != record_in(*workspace_).data_crc.get()) return give_up("its data is damaged");
+    write_in_place();
+}
+
+void AtomicJournal::give_up(const char* why) {
+    shard_.events().raise(atomic_write_lost, {EventObject::Type::vdisk, options_.vdisk}, why);
+    erase_record();
+}
+
+void AtomicJournal::write_record() {
+    const PageSpan page = workspace_->buffer.span(0, page_bytes);
+    page.fill_with_zeros();
+    Record& record = record_in(*workspace_);
+    record.version.set(Record::current_version);
+    record.stamp.set(options_.stamp);
+    record.sector.set(sector_);
+    record.sectors.set(data_.size / sector_bytes);
+    record.data_crc.set(checksum(data_));
+    record.crc.set(record.checksum());
+    run(store_, Operation::write, 0, page, &AtomicJournal::write_in_place);
+}
+
+void AtomicJournal::write_in_place() {
+    run(lower_, Operation::write, sector_, data_, &AtomicJournal::erase_record);
+}
+
+void AtomicJournal::erase_record() {
+    run(store_, Operation::write, 0, zero_span(page_bytes), &AtomicJournal::on_erased);
+}
+
+void AtomicJournal::on_erased() {
+    if (!replaying_) return end_turn(Status::ok);
+    may_hold_record_ = false;
+    proceed();
+}
+
+}  // namespace svc::vdisk

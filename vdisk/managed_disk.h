@@ -1,0 +1,67 @@
+// A striped vdisk, as the cache sees it: atomic journal, grain map and extent map, over its pool's mdisks.
+// Making or growing one does no I/O, so it works while mdisks are absent. All of this is the shard's.
+#pragma once
+
+#include <cstdint>
+#include <unordered_map>
+
+#include "core/block_device.h"
+#include "core/shard.h"
+#include "vdisk/atomic_journal.h"
+#include "vdisk/extent_map.h"
+#include "vdisk/grain_map.h"
+#include "vdisk/mdisk_layout.h"
+#include "vdisk/placement.h"
+
+namespace svc::vdisk {
+
+// A pool's mdisks, and the requests that its vdisks share. Each pool has its own, so that a sick array holds
+// up no other pool. It must outlive its vdisks.
+class MdiskGroup {
+public:
+    MdiskGroup(Shard& shard, uint64_t extent_sectors);
+
+    void add_mdisk(uint64_t serial, BlockDevice& device, const MdiskLayout& layout) {
+        mdisks_[serial] = {&device, layout};
+    }
+    void remove_mdisk(uint64_t serial) { mdisks_.erase(serial); }
+
+private:
+    friend class ManagedDisk;
+    struct Mdisk {
+        BlockDevice* device;
+        MdiskLayout layout;
+    };
+
+    ExtentMap::Resolver resolver(uint64_t MdiskLayout::*area) const;
+
+    Shard& shard_;
+    uint64_t extent_sectors_;
+    std::unordered_map<uint64_t, Mdisk> mdisks_;
+    Pool<BlockIo> pieces_;
+    Pool<GrainMap::Job> jobs_;
+    Pool<AtomicJournal::Workspace> workspaces_;
+};
+
+// Destroy it only once nothing is in flight.
+class ManagedDisk {
+public:
+    // The space that a vdisk of this size needs for its journal and map.
+    static uint64_t map_sectors_for(const Placement& placement);
+
+    ManagedDisk(MdiskGroup& group, uint64_t serial, const Placement& placement);
+
+    // Takes what `Allocator::plan` made of the current placement, once that is stored. Safe under I/O.
+    void grow(const Placement& placement);
+    BlockDevice& device() { return journal_; }
+
+private:
+    MdiskGroup& group_;
+    ExtentMap extents_;
+    ExtentMap map_chunks_;
+    PagedMap map_;
+    GrainMap grains_;
+    AtomicJournal journal_;
+};
+
+}  // namespace svc::vdisk
