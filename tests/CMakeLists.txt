@@ -23,4 +23,11 @@ foreach(suite ${suites})
 endforeach()
 target_compile_options(test_main PRIVATE -O0)
 
-add_subdirectory(fuzz)
+file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+foreach(program ${programs})
+  cmake_path(GET program PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
+
+# The cache's model test runs over real vdisks.
+target_link_libraries(test_cache PRIVATE svc_vdisk)

@@ -1,0 +1,1 @@
+svc_library(cache svc_core)

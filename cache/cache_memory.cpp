@@ -1,0 +1,143 @@
+#include "cache/cache_memory.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "core/assert.h"
+#include "core/error.h"
+#include "core/log.h"
+
+namespace svc::cache {
+namespace {
+
+uint64_t frames_offset(uint64_t frames) {
+    return page_bytes + round_up(frames * sizeof(Descriptor), page_bytes);
+}
+
+std::array<char, 40> current_boot_id() {
+    std::array<char, 40> id{};
+    std::ifstream("/proc/sys/kernel/random/boot_id").getline(id.data(), id.size());
+    return id;
+}
+
+// A process that was just killed keeps its lock until the kernel has torn its memory down.
+bool lock_patiently(int descriptor) {
+    for (int tries = 0; tries < 1000; ++tries, usleep(10'000))
+        if (flock(descriptor, LOCK_EX | LOCK_NB) == 0) return true;
+    return false;
+}
+
+}  // namespace
+
+CacheMemory::CacheMemory(Options options, Random& random) : options_(std::move(options)) {
+    ASSERT(options_.bytes >= min_bytes && options_.bytes <= max_bytes);
+    const std::string& path = options_.memory_path;
+    file_.reset(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+    if (!file_)
+        throw Error("cannot open the cache memory {} ({}); check cache.memory_dir", path, errno_text(errno));
+    if (!lock_patiently(file_.get()))
+        throw Error("another svcnode is using the cache memory {}; is its state_dir a copy of this one?",
+                    path);
+
+    if (!reopen() && !restore()) {
+        create(random.next() | 1, options_.bytes / page_bytes);
+        seal();
+    }
+    // A dump must be gone for good before the first destage, or it could later bring old data back.
+    remove_dump();
+    if (frame_count_ != options_.bytes / page_bytes)
+        log::warning("the cache keeps its old size of {} MiB until after a clean stop", pages().size() >> 20);
+}
+
+CacheMemory::~CacheMemory() { munmap(mapping_.data(), mapping_.size()); }
+
+bool CacheMemory::reopen() {
+    const std::string& path = options_.memory_path;
+    struct stat status {};
+    Header header{};
+    ASSERT(fstat(file_.get(), &status) == 0);
+    if (status.st_uid != geteuid())
+        throw Error("the cache memory {} belongs to another user; run svcnode as that user, or chown it",
+                    path);
+    if (pread(file_.get(), &header, sizeof header, 0) != sizeof header || header.magic == Header::Magic{})
+        return false;
+    header.verify(Header::memory_magic, path);
+    // On a disk, some part of the file outlasts a power cut, and nothing says which.
+    if (header.boot_id != current_boot_id()) return false;
+    if (static_cast<uint64_t>(status.st_size) != file_bytes(header.frames))
+        throw Error(
+            "{} was cut short, and may have held acknowledged writes; to start without them, move it away",
+            path);
+
+    map(header.frames);
+    if (header.id == options_.dirty_id) return true;
+    if (std::any_of(descriptors_, descriptors_ + frame_count_,
+                    [](const Descriptor& each) { return each.sequence != 0; }))
+        throw Error(
+            "{} holds writes from another run than state_dir records; put the matching state_dir back, or "
+            "move "
+            "that file away to start without them",
+            path);
+    return false;
+}
+
+uint64_t CacheMemory::file_bytes(uint64_t frames) const {
+    struct statfs system {};
+    ASSERT(fstatfs(file_.get(), &system) == 0);
+    return round_up(frames_offset(frames) + frames * page_bytes,
+                    system.f_bsize);  // Whole huge pages on hugetlbfs.
+}
+
+void CacheMemory::create(uint64_t id, uint64_t frames) {
+    // Allocated now, because running out later would be a SIGBUS.
+    const uint64_t bytes = file_bytes(frames);
+    const int error =
+        ftruncate(file_.get(), 0) == 0 ? posix_fallocate(file_.get(), 0, static_cast<off_t>(bytes)) : errno;
+    if (error != 0) {
+        remove();
+        throw Error(
+            "cannot make {} MiB of cache memory at {} ({}); lower cache.size, or give cache.memory_dir more "
+            "room",
+            bytes >> 20, options_.memory_path, errno_text(error));
+    }
+    map(frames);
+    *header_ = {.version = Header::current_version, .id = id, .frames = frames, .boot_id = current_boot_id()};
+    header_->crc = header_->checksum();
+}
+
+void CacheMemory::map(uint64_t frames) {
+    if (!mapping_.empty()) munmap(mapping_.data(), mapping_.size());
+    const uint64_t bytes = file_bytes(frames);
+    void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file_.get(), 0);
+    if (address == MAP_FAILED)
+        throw Error("cannot map the cache memory {} ({}); lower cache.size", options_.memory_path,
+                    errno_text(errno));
+    madvise(address, bytes, MADV_DONTDUMP);
+    mapping_ = {static_cast<std::byte*>(address), bytes};
+    header_ = static_cast<Header*>(address);
+    descriptors_ = reinterpret_cast<Descriptor*>(&mapping_[page_bytes]);
+    frames_ = &mapping_[frames_offset(frames)];
+    frame_count_ = static_cast<uint32_t>(frames);
+}
+
+void CacheMemory::seal() {
+    publish(*reinterpret_cast<uint64_t*>(header_), std::bit_cast<uint64_t>(Header::memory_magic));
+}
+
+void CacheMemory::remove() const { unlink(options_.memory_path.c_str()); }
+
+void CacheMemory::describe(uint32_t frame_number, uint64_t vdisk, uint64_t page, SectorMask dirty) {
+    Descriptor fresh{.sequence = committed() + 1, .vdisk = vdisk, .place = page << 8 | dirty};
+    fresh.data_crc = fresh.data_checksum(frame(frame_number));
+    Descriptor& stored = descriptors_[frame_number];
+    stored = {0, fresh.vdisk, fresh.place, fresh.data_crc, fresh.checksum()};
+    publish(stored.sequence, fresh.sequence);
+}
+
+}  // namespace svc::cache

@@ -1,0 +1,85 @@
+// The cache's frames and their descriptors, in a shared-memory file that outlasts the process.
+//
+// Management keeps one number for it, the ID of the cache that may hold dirty data, or 0:
+//   start   construct with that number; apply `lost()`; store `id()`; only then `Cache::recover`
+//   stop    if `Cache::drain` succeeded: stop the shard, store 0, `remove()`
+//           if not, or on SIGPWR:        stop the shard, `dump()`, `remove()`
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "cache/format.h"
+#include "core/file_descriptor.h"
+#include "core/random.h"
+
+namespace svc::cache {
+
+class CacheMemory {
+public:
+    static constexpr uint64_t min_bytes = 4 << 20;
+    static constexpr uint64_t max_bytes = uint64_t{4} << 40;
+
+    struct Options {
+        std::string memory_path;  // In `memory_dir`, under a name that is this node's alone.
+        std::string dump_path;    // In `state_dir`.
+        uint64_t bytes = 0;       // A cache that is kept or restored keeps its old size until a clean stop.
+        uint64_t dirty_id = 0;
+    };
+
+    // Opens the memory that the last run left, or restores its dump, or makes new memory. Throws Error.
+    CacheMemory(Options options, Random& random);
+    CacheMemory(const CacheMemory&) = delete;
+    CacheMemory& operator=(const CacheMemory&) = delete;
+    ~CacheMemory();
+
+    uint64_t id() const { return header_->id; }
+    // The last run may have held dirty data, and neither its memory nor a dump is left.
+    bool lost() const { return options_.dirty_id != 0 && options_.dirty_id != id(); }
+    // Saves the dirty frames durably. Throws Error, and the memory is then still whole.
+    void dump() const;
+    void remove() const;
+
+    // All I/O buffers lie in here.
+    std::span<std::byte> pages() const { return {frames_, size_t{frame_count_} * page_bytes}; }
+    uint32_t frame_count() const { return frame_count_; }
+    std::byte* frame(uint32_t number) const { return frames_ + size_t{number} * page_bytes; }
+    uint32_t frame_at(const std::byte* address) const {
+        return static_cast<uint32_t>((address - frames_) / page_bytes);
+    }
+
+    const Descriptor& descriptor(uint32_t frame) const { return descriptors_[frame]; }
+    uint64_t committed() const { return header_->committed; }
+    // Adds a frame to write number `committed() + 1`, which counts from `commit` on.
+    void describe(uint32_t frame, uint64_t vdisk, uint64_t page, SectorMask dirty);
+    void commit() { publish(header_->committed, committed() + 1); }
+    void forget(uint32_t frame) { publish(descriptors_[frame].sequence, 0); }
+
+private:
+    // The process may die between any two stores, so these few keep their place among the others.
+    static void publish(uint64_t& word, uint64_t value) {
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+        std::atomic_ref(word).store(value, std::memory_order_release);
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+    }
+
+    bool reopen();
+    void create(uint64_t id, uint64_t frames);
+    void map(uint64_t frames);
+    uint64_t file_bytes(uint64_t frames) const;
+    void seal();
+    bool restore();
+    void remove_dump() const;
+
+    Options options_;
+    FileDescriptor file_;
+    std::span<std::byte> mapping_;
+    Header* header_ = nullptr;
+    Descriptor* descriptors_ = nullptr;
+    std::byte* frames_ = nullptr;
+    uint32_t frame_count_ = 0;
+};
+
+}  // namespace svc::cache

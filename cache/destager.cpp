@@ -1,0 +1,84 @@
+#include "cache/destager.h"
+
+#include "cache/write_back.h"
+
+namespace svc::cache {
+namespace {
+
+constexpr uint32_t max_runs = 256;
+constexpr uint32_t full_load = 8192;
+constexpr Nanos tick_period = 250 * millisecond;
+constexpr Nanos idle_after = second;
+constexpr uint32_t trickle_runs_per_tick = 4;
+
+// A small write costs the array more than its size.
+uint32_t load_of(const DestageRun& run) { return std::max(run.page_count, full_load / max_runs); }
+
+}  // namespace
+
+Destager::Destager(Shard& shard, Quota& quota)
+    : shard_(shard), quota_(quota), runs_(shard.run_queue(), max_runs), ticker_(shard) {}
+
+void Destager::note_write(WriteBack& vdisk) {
+    last_write_ = shard_.now();
+    if (!vdisk.linked()) enlist(vdisk);
+    if (2 * dirty_pages_ >= quota_.limit || quota_.has_waiters()) kick();
+}
+
+void Destager::schedule(WriteBack& vdisk) {
+    if (!vdisk.linked() || vdisk.is_pressing()) enlist(vdisk);
+    kick();
+}
+
+void Destager::enlist(WriteBack& vdisk) {
+    vdisk.unlink();
+    (vdisk.is_pressing() ? pressing_ : background_).push_back(vdisk);
+    if (!ticker_.running()) ticker_.start(idle_after, [this] { tick(); });
+}
+
+void Destager::kick() {
+    if (!pump_entry_.linked()) shard_.run_queue().sched_async(pump_entry_, [this] { pump(); });
+}
+
+void Destager::tick() {
+    trickle_runs_ = load_ == 0 ? trickle_runs_per_tick : 0;
+    pump();
+    trickle_runs_ = 0;
+    if (!background_.empty() || !pressing_.empty()) ticker_.start(tick_period, [this] { tick(); });
+}
+
+uint32_t Destager::background_limit() const {
+    const uint64_t percent = 100 * dirty_pages_ / quota_.limit;
+    if (quota_.has_waiters() || percent >= 90) return full_load;
+    const uint32_t by_level = percent < 50 ? 0 : static_cast<uint32_t>(full_load * (percent - 45) / 45);
+    return std::max(by_level, shard_.now() - last_write_ >= idle_after ? full_load / 4 : 0);
+}
+
+void Destager::pump() {
+    for (bool sent = true; sent;) {
+        sent = load_ < full_load && send_from(pressing_);
+        if (load_ < background_limit() || trickle_runs_ > 0) {
+            sent |= send_from(background_);
+            if (trickle_runs_ > 0) --trickle_runs_;
+        }
+    }
+}
+
+bool Destager::send_from(List<WriteBack>& vdisks) {
+    while (!vdisks.empty() && !vdisks.front().has_work()) vdisks.pop_front();
+    if (vdisks.empty() || !runs_.slots().sched_try()) return false;
+    WriteBack& vdisk = vdisks.front();
+    DestageRun& run = runs_.take();
+    vdisk.start_run(run);
+    load_ += load_of(run);
+    enlist(vdisk);
+    return true;
+}
+
+void Destager::on_run_ended(DestageRun& run) {
+    load_ -= load_of(run);
+    runs_.give_back(run);
+    kick();
+}
+
+}  // namespace svc::cache

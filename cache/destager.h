@@ -1,0 +1,70 @@
+// Sets the pace at which one pool's dirty pages go to the back end, and takes its vdisks in turn.
+//
+//   someone waits (FUA, flush, a writer with no page)   full speed
+//   over half of the pool's share is dirty              faster as it fills
+//   no write for a second                               a quarter of full speed
+//   otherwise                                           a trickle, so that rewrites are absorbed
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "cache/lease_source.h"
+#include "core/block_device.h"
+#include "core/pool.h"
+#include "core/shard.h"
+
+namespace svc::cache {
+
+class WriteBack;
+
+// Neighbouring dirty pages on their way down.
+struct DestageRun {
+    static constexpr uint32_t max_pages = max_io_bytes / page_bytes;
+
+    BlockIo io;
+    uint64_t first_page = 0;
+    uint32_t page_count = 0;
+    SectorMask unwritten = 0;  // A page with gaps between its sectors goes alone, in several writes.
+    std::array<std::byte*, max_pages> pages{};
+};
+
+class Destager {
+public:
+    Destager(Shard& shard, Quota& quota);
+    Destager(const Destager&) = delete;
+    Destager& operator=(const Destager&) = delete;
+    ~Destager() { wait_cancel(pump_entry_); }
+
+    Quota& quota() const { return quota_; }
+    uint64_t dirty_pages() const { return dirty_pages_; }
+    void count_dirty(int64_t change) { dirty_pages_ += change; }
+
+    // A vdisk has new dirty pages.
+    void note_write(WriteBack& vdisk);
+    // A vdisk has pages to send, or has become more pressing.
+    void schedule(WriteBack& vdisk);
+    void kick();
+    void on_run_ended(DestageRun& run);
+
+private:
+    void enlist(WriteBack& vdisk);
+    void tick();
+    void pump();
+    uint32_t background_limit() const;
+    bool send_from(List<WriteBack>& vdisks);
+
+    Shard& shard_;
+    Quota& quota_;
+    Pool<DestageRun> runs_;
+    List<WriteBack> pressing_;
+    List<WriteBack> background_;
+    WaitEntry pump_entry_;
+    Timer ticker_;
+    uint64_t dirty_pages_ = 0;
+    uint32_t load_ = 0;  // In flight, in pages.
+    uint32_t trickle_runs_ = 0;
+    Nanos last_write_ = 0;
+};
+
+}  // namespace svc::cache

@@ -1,0 +1,83 @@
+#include "cache/page_table.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace svc::cache {
+
+PageTable::PageTable(CacheMemory& memory)
+    : memory_(memory),
+      pages_(memory.frame_count()),
+      buckets_(std::bit_ceil(pages_.size())),
+      bucket_shift_(std::countl_zero(buckets_.size() - 1)) {
+    for (Page& page : pages_) free_.push_back(page);
+}
+
+Page& PageTable::reset(Page& page) {
+    page.unlink();
+    page.pins = 1;
+    page.valid = 0;
+    page.flags = {};
+    return page;
+}
+
+Page& PageTable::take() { return reset(free_.empty() ? evict() : free_.front()); }
+
+Page& PageTable::evict() {
+    // Ends, because each pass over a page clears its mark or drops it from the lists.
+    while (true) {
+        const bool from_protected = protected_count_ > 3 * uint64_t{probation_count_};
+        Page& page = (from_protected ? protected_ : probation_).front();
+        unlist_clean(page);
+        page.flags.is_protected = page.flags.referenced;
+        page.flags.referenced = false;
+        if (page.pins > 0) continue;  // Its last `unpin` lists it again.
+        if (page.flags.is_protected) {
+            shelve(page);
+            continue;
+        }
+        unindex(page);
+        return page;
+    }
+}
+
+void PageTable::shelve(Page& page) {
+    if (page.flags.indexed && page.valid == 0) unindex(page);
+    if (!page.flags.indexed) return free_.push_front(page);
+    (page.flags.is_protected ? protected_ : probation_).push_back(page);
+    ++(page.flags.is_protected ? protected_count_ : probation_count_);
+}
+
+void PageTable::unlist_clean(Page& page) {
+    page.unlink();
+    --(page.flags.is_protected ? protected_count_ : probation_count_);
+}
+
+void PageTable::insert(Page& page, uint64_t vdisk, uint64_t index) {
+    Page*& first = bucket(vdisk, index);
+    page.vdisk = vdisk;
+    page.index = index;
+    page.flags.indexed = true;
+    page.next_in_bucket = first;
+    first = &page;
+}
+
+void PageTable::unindex(Page& page) {
+    Page** link = &bucket(page.vdisk, page.index);
+    while (*link != &page) link = &(*link)->next_in_bucket;
+    *link = page.next_in_bucket;
+    page.flags.indexed = false;
+}
+
+void PageTable::remove(Page& page) {
+    unindex(page);
+    if (page.dirty == 0 && page.linked()) unlist_clean(page);
+    if (page.pins == 0) shelve(page);
+}
+
+uint32_t PageTable::pinned_frames() const {
+    return static_cast<uint32_t>(
+        std::count_if(pages_.begin(), pages_.end(), [](const Page& page) { return page.pins > 0; }));
+}
+
+}  // namespace svc::cache

@@ -1,0 +1,109 @@
+// Which page of which vdisk each frame holds, and which clean one to evict next.
+//
+// A frame is in use while it has pins: one for each lease, and one while it is dirty. The index holds only
+// the newest version of a page; an older one lives on, unlisted, until its last pin goes.
+//
+// Clean pages start on probation and are protected only once they are read again, so a scan evicts only its
+// own.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "cache/cache_memory.h"
+#include "core/list.h"
+
+namespace svc::cache {
+
+// Linked in the free list, a clean list, or a queue of its vdisk's write-back.
+struct alignas(64) Page : ListNode {
+    uint64_t vdisk = 0;
+    uint64_t index = 0;
+    uint64_t age = 0;  // While dirty: the first write in it that is not yet stable.
+    Page* next_in_bucket = nullptr;
+    uint32_t pins = 0;
+    SectorMask valid = 0;
+    SectorMask dirty = 0;
+
+    struct Flags {
+        bool indexed : 1;
+        bool is_protected : 1;
+        bool referenced : 1;
+        bool read_ahead : 1;  // No host has read it yet.
+        bool filling : 1;
+        bool leased : 1;  // To the writer that filled it.
+        bool destaging : 1;
+        bool blocked : 1;  // An older version is destaging, and must finish first.
+        bool urgent : 1;
+        bool suspect : 1;  // It was part of a write that met a bad sector.
+    } flags{};
+};
+static_assert(sizeof(Page) == 64);
+
+class PageTable {
+public:
+    explicit PageTable(CacheMemory& memory);
+
+    CacheMemory& memory() const { return memory_; }
+    uint32_t frame_of(const Page& page) const { return static_cast<uint32_t>(&page - pages_.data()); }
+    std::byte* data_of(const Page& page) const { return memory_.frame(frame_of(page)); }
+    Page& page_at(const std::byte* data) { return pages_[memory_.frame_at(data)]; }
+
+    Page* find(uint64_t vdisk, uint64_t index) {
+        Page* page = bucket(vdisk, index);
+        while (page != nullptr && (page->index != index || page->vdisk != vdisk)) page = page->next_in_bucket;
+        return page;
+    }
+
+    // An empty frame with one pin. The caller holds a credit, which is what guarantees that there is one.
+    Page& take();
+    // For recovery: the same, for one frame that is still free.
+    Page& take_frame(uint32_t frame) { return reset(pages_[frame]); }
+    void unpin(Page& page) {
+        if (--page.pins == 0 && !page.linked()) shelve(page);
+    }
+
+    void insert(Page& page, uint64_t vdisk, uint64_t index);
+    void remove(Page& page);
+
+    // Visits the indexed pages of a vdisk in [begin, end), in the lesser of that many steps and the cache's
+    // size.
+    template <class Visit>
+    void for_each_in(uint64_t vdisk, uint64_t begin, uint64_t end, Visit visit) {
+        if (end - begin < pages_.size() / 4) {
+            for (uint64_t index = begin; index < end; ++index)
+                if (Page* page = find(vdisk, index)) visit(*page);
+            return;
+        }
+        for (Page& page : pages_)
+            if (page.flags.indexed && page.vdisk == vdisk && begin <= page.index && page.index < end)
+                visit(page);
+    }
+
+    uint32_t pinned_frames() const;
+
+private:
+    Page*& bucket(uint64_t vdisk, uint64_t index) {
+        // Neighbouring pages get neighbouring buckets, so a large request touches few cache lines.
+        const uint64_t group = ((index >> 3) + (vdisk << 40)) * 0x9e3779b97f4a7c15;
+        return buckets_[(group >> bucket_shift_) ^ (index & 7)];
+    }
+
+    static Page& reset(Page& page);
+    void shelve(Page& page);
+    void unlist_clean(Page& page);
+    void unindex(Page& page);
+    Page& evict();
+
+    CacheMemory& memory_;
+    std::vector<Page> pages_;
+    std::vector<Page*> buckets_;
+    int bucket_shift_;
+    List<Page> free_;
+    List<Page> probation_;
+    List<Page> protected_;
+    uint32_t probation_count_ = 0;
+    uint32_t protected_count_ = 0;
+};
+
+}  // namespace svc::cache

@@ -1,0 +1,123 @@
+// Volume: hosts' requests.
+#include "cache/volume.h"
+
+namespace svc::cache {
+
+Volume::Volume(Shard& shard, PageTable& table, Partition& partition, BlockDevice& lower,
+               const VolumeOptions& options)
+    : backing_{shard, table, lower, options.serial, options.weight},
+      partition_(partition),
+      write_back_(backing_, partition.destager),
+      reader_(backing_, partition.transfers, [this](BlockIo& io) { finish(io, io.status); }),
+      lock_(shard.run_queue()),
+      cached_(options.cached),
+      corrupt_(options.corrupt) {}
+
+bool Volume::online() const {
+    if (online_checked_at_ != backing_.shard.now()) {
+        online_checked_at_ = backing_.shard.now();
+        lower_online_ = backing_.device.online();
+    }
+    return lower_online_ && !corrupt_;
+}
+
+void Volume::submit(BlockIo& io) {
+    if (!online()) return finish(io, Status::offline);
+    if (io.operation == Operation::flush) return write_back_.make_all_stable(io, io.done);
+    ASSERT(io.sectors > 0 && io.operation != Operation::discard);
+    // The common case takes no lock: with no exclusive hold, there is nothing to queue behind.
+    const bool plain = io.operation == Operation::write || (io.operation == Operation::read && !io.fua);
+    if ((plain && cached_ && !lock_.has_exclusive()) || lock(io, [this, &io] { execute(io); })) execute(io);
+}
+
+bool Volume::lock(BlockIo& io, Callback resume) {
+    const bool changes = io.operation != Operation::read && io.operation != Operation::query;
+    return lock_.acquire(io.hold, io.sector / page_sectors, divide_up(io.end(), page_sectors),
+                         changes ? RangeLock::Mode::exclusive : RangeLock::Mode::shared, resume);
+}
+
+void Volume::execute(BlockIo& io) {
+    if (cached_ && io.operation == Operation::write) return write(io);
+    if (cached_ && io.operation == Operation::read && !io.fua) {
+        read(io);
+        return read_ahead(io);
+    }
+    write_back_.make_range_stable(io, [this, &io] { go_round(io); });
+}
+
+void Volume::read(BlockIo& io) {
+    has_pages_ = true;
+    if (reader_.pin(io, false)) {
+        ++read_hits_;
+        return finish(io, Status::ok);
+    }
+    ++read_misses_;
+    // Held while it fills, so that nothing changes these sectors on the back end behind its back.
+    ASSERT(io.hold.linked() || lock(io, {}));
+    reader_.fill(io);
+}
+
+void Volume::read_ahead(const BlockIo& io) {
+    const uint64_t max_lead =
+        std::min<uint64_t>(partition_.reads.limit / 4 * page_sectors, 8 * max_io_sectors);
+    const StreamDetector::Range range = streams_.observe(io.sector, io.sectors, max_lead, sectors());
+    // It never waits: a host's own read must not queue behind a guess.
+    if (range.sectors == 0 || lock_.has_exclusive() || !partition_.read_aheads.slots().sched_try()) return;
+    Partition::ReadAhead& ahead = partition_.read_aheads.take();
+    const auto end = [&partition = partition_, &ahead] {
+        partition.leases.release(ahead.lease);
+        partition.read_aheads.give_back(ahead);
+    };
+    const auto bytes = static_cast<uint32_t>(range.sectors * sector_bytes);
+    if (!buffers().acquire(ahead.lease, PageLease::Purpose::read, range.sector, bytes, {})) return end();
+    ahead.io.prepare(Operation::read, range.sector, range.sectors, ahead.lease.span(), end);
+    if (reader_.pin(ahead.io, true)) return end();
+    ASSERT(lock(ahead.io, {}));
+    reader_.fill(ahead.io);
+}
+
+void Volume::write(BlockIo& io) {
+    has_pages_ = true;
+    write_back_.commit(io);
+    if (!io.fua) return finish(io, Status::ok);
+    if (io.hold.linked()) lock_.release(io.hold);
+    write_back_.make_range_stable(io, io.done);
+}
+
+void Volume::go_round(BlockIo& io) {
+    if (io.status != Status::ok) return finish(io, io.status);
+    if (io.operation == Operation::read) {
+        for (std::byte*& data : std::span(io.data.pages, io.data.page_count()))
+            data = backing_.table.data_of(backing_.table.take());
+    }
+    if (io.hold.exclusive) drop_pages(io.hold.begin, io.hold.end);
+    if (partition_.transfers.slots().sched_wait(io.wait, [this, &io] { send_down(io); })) send_down(io);
+}
+
+void Volume::send_down(BlockIo& io) {
+    BlockIo& transfer = partition_.transfers.take();
+    transfer.prepare(io.operation, io.sector, io.sectors, io.data, [this, &io, &transfer] {
+        io.sectors = transfer.sectors;
+        io.mapped = transfer.mapped;
+        finish(io, transfer.status);
+        partition_.transfers.give_back(transfer);
+    });
+    backing_.submit(transfer);
+}
+
+void Volume::drop_pages(uint64_t begin, uint64_t end) {
+    if (!has_pages_) return;
+    PageTable& table = backing_.table;
+    table.for_each_in(backing_.vdisk, begin, end, [&table](Page& page) {
+        ASSERT(page.dirty == 0);
+        table.remove(page);
+    });
+}
+
+void Volume::finish(BlockIo& io, Status status) {
+    // In this order, so that `done` has run before anyone who waits for the lock does.
+    io.complete(backing_.shard.run_queue(), status);
+    if (io.hold.linked()) lock_.release(io.hold);
+}
+
+}  // namespace svc::cache

@@ -1,0 +1,93 @@
+// One vdisk in the cache: the top of its stack, which the SCSI disk is given together with `buffers()`.
+//
+// Plain reads and writes take effect the instant that they are submitted. Whatever must go round the cache
+// (unmap, atomic writes, everything with `-cache none`) locks its pages, has the dirty ones destaged, drops
+// them and goes down itself; overlapping requests queue behind it in their order.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "cache/partition.h"
+#include "cache/reader.h"
+#include "cache/stream_detector.h"
+#include "cache/write_back.h"
+#include "core/block_device.h"
+
+namespace svc::cache {
+
+struct VolumeOptions {
+    uint64_t serial = 0;
+    uint64_t pool = 0;  // The pool's serial.
+    bool cached = true;
+    uint16_t weight = 100;
+    bool corrupt = false;
+};
+
+class Volume final : public BlockDevice {
+public:
+    using Done = std::function<void(Status)>;
+
+    Volume(Shard& shard, PageTable& table, Partition& partition, BlockDevice& lower,
+           const VolumeOptions& options);
+
+    void submit(BlockIo& io) override;
+    uint64_t sectors() const override { return backing_.device.sectors(); }
+    bool online() const override;
+    uint32_t max_atomic_sectors() const override { return backing_.device.max_atomic_sectors(); }
+    uint32_t unmap_granularity_sectors() const override {
+        return backing_.device.unmap_granularity_sectors();
+    }
+    bool has_write_cache() const override { return cached_; }
+
+    BufferSource& buffers() { return partition_.leases; }
+    uint64_t dirty_pages() const { return write_back_.dirty_pages(); }
+    uint64_t read_hits() const { return read_hits_; }
+    uint64_t read_misses() const { return read_misses_; }
+
+    void set_weight(uint16_t weight) { backing_.weight = weight; }
+    // A vdisk that lost acknowledged writes is offline until an admin accepts that.
+    void set_corrupt(bool corrupt) { corrupt_ = corrupt; }
+    bool corrupt() const { return corrupt_; }
+
+    // These run `done` from the run queue. They wait while the back end is slow, and fail when it does.
+    void drain(Done done);
+    // Turning the cache off drains it first, and changes nothing if that fails.
+    void set_cached(bool cached, Done done);
+
+private:
+    friend class Cache;
+    struct Control;
+
+    void lock_all(Done done, CallbackOf<Control&> locked);
+    void end_control(Control& control, Status status);
+    void close(Done done);
+
+    void execute(BlockIo& io);
+    void read(BlockIo& io);
+    void read_ahead(const BlockIo& io);
+    void write(BlockIo& io);
+    void go_round(BlockIo& io);
+    void send_down(BlockIo& io);
+    void drop_pages(uint64_t begin, uint64_t end);
+    bool lock(BlockIo& io, Callback resume);
+    void finish(BlockIo& io, Status status);
+
+    Backing backing_;
+    Partition& partition_;
+    WriteBack write_back_;
+    Reader reader_;
+    StreamDetector streams_;
+    RangeLock lock_;  // By page.
+    bool cached_;
+    bool corrupt_;
+    bool has_pages_ = false;  // Spares the search for pages in a vdisk that has never had any.
+    uint64_t read_hits_ = 0;
+    uint64_t read_misses_ = 0;
+
+    // Asking every mdisk for every request would cost more than the request.
+    mutable Nanos online_checked_at_ = -1;
+    mutable bool lower_online_ = false;
+};
+
+}  // namespace svc::cache

@@ -1,0 +1,178 @@
+// WriteBack: committing pages, and waiting for them to be stable.
+#include "cache/write_back.h"
+
+#include <cstring>
+
+#include "cache/events.h"
+
+namespace svc::cache {
+
+WriteBack::WriteBack(const Backing& backing, Destager& destager)
+    : backing_(backing),
+      table_(backing.table),
+      destager_(destager),
+      retry_timer_(backing.shard),
+      quiet_(backing.shard.run_queue(), 0) {}
+
+void WriteBack::commit(const BlockIo& write) {
+    ASSERT(write.data.offset == write.sector % page_sectors * sector_bytes);
+    CacheMemory& memory = table_.memory();
+    const uint64_t first = write.sector / page_sectors;
+    const uint32_t count = write.data.page_count();
+    std::array<Page*, max_io_pages>
+        older;  // NOLINT(cppcoreguidelines-pro-type-member-init): too long to clear.
+
+    for (uint32_t i = 0; i < count; ++i) {
+        std::byte* data = write.data.pages[i];
+        Page& fresh = table_.page_at(data);
+        ASSERT(fresh.flags.leased && fresh.valid == 0);
+        fresh.valid = fresh.dirty = mask_within(first + i, write.sector, write.end());
+        fresh.index = first + i;
+        older[i] = table_.find(backing_.vdisk, fresh.index);
+        if (const Page* old = older[i]) {
+            for_each_run(old->valid & ~fresh.valid, [&](size_t offset, size_t bytes) {
+                std::memcpy(data + offset, table_.data_of(*old) + offset, bytes);
+            });
+            fresh.valid |= old->valid;
+            fresh.dirty |= old->dirty;
+        }
+        memory.describe(table_.frame_of(fresh), backing_.vdisk, fresh.index, fresh.dirty);
+    }
+    memory.commit();
+    // Last page first, so that the frames that this frees are given out again in their order.
+    for (uint32_t i = count; i-- > 0;)
+        install(table_.page_at(write.data.pages[i]), older[i], memory.committed());
+    destager_.note_write(*this);
+}
+
+void WriteBack::install(Page& fresh, Page* old, uint64_t sequence) {
+    fresh.age = sequence;
+    if (old != nullptr) {
+        fresh.flags.is_protected = old->flags.is_protected;
+        fresh.flags.referenced = old->flags.referenced;
+        fresh.flags.blocked = old->flags.blocked || old->flags.destaging;
+    }
+    if (old != nullptr && old->dirty != 0) table_.memory().forget(table_.frame_of(*old));
+
+    if (old != nullptr && old->dirty != 0 && !old->flags.destaging) {
+        // It takes the old version's place in every respect.
+        fresh.age = old->age;
+        fresh.flags.urgent = old->flags.urgent;
+        ++fresh.pins;
+        if (old->linked()) fresh.link_before(*old);
+        table_.remove(*old);
+        release(*old);
+    } else {
+        if (old != nullptr) table_.remove(*old);
+        count_added(fresh);
+        if (!fresh.flags.blocked) enqueue(fresh);
+    }
+    table_.insert(fresh, backing_.vdisk, fresh.index);
+}
+
+void WriteBack::adopt(Page& page) {
+    destager_.quota().overdraw(1);
+    count_added(page);
+    enqueue(page);
+    destager_.note_write(*this);
+}
+
+void WriteBack::count_added(Page& page) {
+    ++page.pins;
+    ++dirty_pages_;
+    destager_.count_dirty(1);
+}
+
+void WriteBack::count_stable(uint64_t age) {
+    --dirty_pages_;
+    destager_.count_dirty(-1);
+    barrier_.count_stable(age);
+    if (since_failure_.count_stable(age))
+        backing_.shard.events().clear(destage_failed, {EventObject::Type::vdisk, backing_.vdisk});
+}
+
+void WriteBack::release(Page& page) {
+    page.unlink();
+    page.dirty = 0;
+    if (!page.flags.leased) destager_.quota().give_back(1);
+    table_.unpin(page);
+}
+
+void WriteBack::mark_clean(Page& page) {
+    table_.memory().forget(table_.frame_of(page));
+    count_stable(page.age);
+    release(page);
+}
+
+void WriteBack::make_range_stable(BlockIo& io, Callback then) {
+    // Beyond this, looking each page up costs more than it could save.
+    constexpr uint64_t max_scanned_sectors = uint64_t{65536} * page_sectors;
+    if (dirty_pages_ == 0 || io.sectors > max_scanned_sectors) return make_all_stable(io, then);
+
+    io.wait.resume = then;
+    io.progress = {.position = io.sector / page_sectors, .sequence = table_.memory().committed()};
+    if (range_is_stable(io)) return resume(io, Status::ok);
+    for (uint64_t index = io.progress.position; index * page_sectors < io.end(); ++index) {
+        Page* page = table_.find(backing_.vdisk, index);
+        if (page == nullptr || page->dirty == 0 || page->flags.urgent) continue;
+        page->flags.urgent = true;
+        if (!page->linked()) continue;
+        page->unlink();
+        enqueue(*page);
+    }
+    range_waiters_.push_back(io);
+    destager_.schedule(*this);
+}
+
+bool WriteBack::range_is_stable(BlockIo& io) const {
+    for (uint64_t& index = io.progress.position; index * page_sectors < io.end(); ++index) {
+        const Page* page = table_.find(backing_.vdisk, index);
+        if (page != nullptr && page->dirty != 0 && (page->age <= io.progress.sequence || page->flags.blocked))
+            return false;
+    }
+    return true;
+}
+
+void WriteBack::make_all_stable(BlockIo& io, Callback then) {
+    io.wait.resume = then;
+    if (abandoned_) return resume(io, Status::offline);
+    next_barrier_waiters_.push_back(io);
+    update_barrier();
+}
+
+void WriteBack::update_barrier() {
+    if (barrier_.pages > 0) return;
+    resume_all(barrier_waiters_, Status::ok);
+    if (dirty_pages_ == 0) resume_all(next_barrier_waiters_, Status::ok);
+    if (next_barrier_waiters_.empty()) return;
+    barrier_waiters_.splice_back(next_barrier_waiters_);
+    barrier_ = backlog();
+    destager_.schedule(*this);
+}
+
+void WriteBack::resume(BlockIo& io, Status status) const {
+    io.unlink();
+    io.status = status;
+    backing_.shard.run_queue().sched_async(io.wait, io.wait.resume);
+}
+
+void WriteBack::resume_all(List<BlockIo>& waiters, Status status) const {
+    for (BlockIo& io : waiters) resume(io, status);
+}
+
+void WriteBack::abandon(WaitEntry& entry, Callback then) {
+    abandoned_ = paused_ = true;
+    retry_timer_.cancel();
+    for (List<BlockIo>* waiters : {&range_waiters_, &barrier_waiters_, &next_barrier_waiters_})
+        resume_all(*waiters, Status::offline);
+    quiet_.sched_wait(entry, then);
+    if (runs_ == 0) quiet_.sched_signal_all();
+}
+
+void WriteBack::discard_all() {
+    ASSERT(abandoned_ && runs_ == 0);
+    for (List<Page>* pages : {&queue_, &urgent_, &failed_})
+        for (Page& page : *pages) mark_clean(page);
+}
+
+}  // namespace svc::cache
