@@ -1,2 +1,2 @@
 find_package(OpenSSL REQUIRED GLOBAL)
-svc_library(iscsi svc_core OpenSSL::Crypto)
+svc_library(iscsi svc_core svc_rdma OpenSSL::Crypto)

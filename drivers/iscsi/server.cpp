@@ -3,8 +3,10 @@
 #include <list>
 
 #include "core/page_buffer.h"
+#include "drivers/iscsi/iser_mover.h"
 #include "drivers/iscsi/session.h"
 #include "drivers/iscsi/tcp_listener.h"
+#include "drivers/rdma/context.h"
 
 namespace svc::iscsi {
 namespace {
@@ -27,6 +29,7 @@ struct Server::Parts {
     PageBuffer receive_buffer{receive_buffer_pages};
     SessionTable sessions;
     std::list<TcpListener> tcp_listeners;
+    std::vector<std::unique_ptr<rdma::Listener>> iser_listeners;
 };
 
 Server::Server(Reactor& reactor, scsi::Target& target, std::string_view target_name,
@@ -41,6 +44,15 @@ SocketAddress Server::listen_tcp(const SocketAddress& address) {
     return parts_->tcp.portals.emplace_back(listener.address());
 }
 
+void Server::listen_iser(rdma::Context& adapters, const SocketAddress& address) {
+    const auto admit = [&parts = *parts_](std::unique_ptr<rdma::Connection> connection) {
+        const Endpoints endpoints{parts.iser, connection->request().local, connection->request().peer};
+        parts.sessions.admit(std::make_unique<IserMover>(std::move(connection)), endpoints);
+    };
+    parts_->iser_listeners.push_back(adapters.listen({address}, admit));
+    parts_->iser.portals.push_back(address);
+}
+
 std::vector<scsi::TargetPort> Server::ports() const {
     std::vector<scsi::TargetPort> ports;
     for (const PortalGroup* group : {&parts_->tcp, &parts_->iser})
@@ -50,6 +62,7 @@ std::vector<scsi::TargetPort> Server::ports() const {
 
 void Server::stop(Callback stopped) {
     parts_->tcp_listeners.clear();
+    parts_->iser_listeners.clear();
     parts_->sessions.close_all(stopped);
 }
 

@@ -13,6 +13,10 @@
 #include "core/socket_address.h"
 #include "drivers/scsi/transport.h"
 
+namespace svc::rdma {
+class Context;
+}
+
 namespace svc::iscsi {
 
 class Server {
@@ -27,6 +31,8 @@ public:
 
     // Throws Error. Returns the address that was bound, which tells the port if `address` has none.
     SocketAddress listen_tcp(const SocketAddress& address);
+    // Throws Error. `adapters` outlives the server.
+    void listen_iser(rdma::Context& adapters, const SocketAddress& address);
 
     // One for each transport that is listening.
     std::vector<scsi::TargetPort> ports() const;
