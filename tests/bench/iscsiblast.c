@@ -265,7 +265,8 @@ static void connect_to_target(void) {
 // The load
 
 static struct {
-    double from, until, last_completion, longest_pause;
+    double from, until;
+    double longest_pause;  // Of any one command: others may go on while it is stuck.
     uint32_t issued, done, errors, idle_count;
     byte idle_slots[MAX_DEPTH];
     double sent_at[MAX_DEPTH];
@@ -302,11 +303,9 @@ static void on_status(const byte* pdu, double time) {
     run.idle_slots[run.idle_count++] = slot;
     run.errors += pdu[3] != 0;
     status_sn = get(pdu + 24) + 1;
-    if (time - run.last_completion > run.longest_pause && time >= run.from)
-        run.longest_pause = time - run.last_completion;
-    run.last_completion = time;
-    if (time >= run.from && time < run.until)
-        run.latency[run.done++ % SAMPLES] = (float)(time - run.sent_at[slot]);
+    const double latency = time - run.sent_at[slot];
+    if (time >= run.from && latency > run.longest_pause) run.longest_pause = latency;
+    if (time >= run.from && time < run.until) run.latency[run.done++ % SAMPLES] = (float)latency;
 }
 
 static void on_pdu(const byte* pdu, double time) {
@@ -327,7 +326,6 @@ static bool has_work(double time) {
 
 static void load(void) {
     double time = now();
-    run.last_completion = time;
     run.from = time + job.warmup;
     run.until = run.from + job.seconds;
     for (; run.idle_count < job.depth; run.idle_count++)

@@ -76,16 +76,19 @@ class Relay:
         """States these limits in VPD page B0h, and refuses commands that exceed them."""
         self.order("limits", self._any_cable_to(array), transfer_sectors, unmap_sectors)
 
-    def model_disk(self, array: Array, lun: int, actuators: int, seek_ms: float, megabytes_per_second: float) -> None:
-        """Gives a LUN a hard disk's service times, a shared queue of 32, and VPD page B9h."""
+    def model_disk(
+        self, array: Array, lun: int, actuators: int, seek_ms: float, megabytes_per_second: float, command_ms: float = 0
+    ) -> None:
+        """Gives a LUN a hard disk's service times, for each actuator, a shared queue of 32, and VPD page B9h."""
         sectors = array.files[lun].stat().st_size // array.sector_bytes[lun]
-        self.order("disk", self._any_cable_to(array), lun, sectors, actuators, seek_ms * 1e3, megabytes_per_second * 1e6)
+        times = command_ms * 1e3, seek_ms * 1e3, megabytes_per_second * 1e6
+        self.order("disk", self._any_cable_to(array), lun, sectors, actuators, *times)
 
     def order(self, word: str, *numbers: float) -> str:
         assert self._process.stdin
         assert self._process.stdout
         with self._lock:
-            print(word, *map(round, numbers), file=self._process.stdin, flush=True)
+            print(word, *(round(number) for number in numbers), file=self._process.stdin, flush=True)
             reply: str = self._process.stdout.readline()
         assert reply, f"the relay died on {word} {numbers}"
         return reply

@@ -127,8 +127,9 @@ std::string Relay::obey(const std::string& order, const Numbers& numbers) {
     } else if (order == "limits") {  // Sectors to a transfer, to an UNMAP.
         cable.array->max_transfer_sectors = numbers.at(1);
         cable.array->max_unmap_sectors = numbers.at(2);
-    } else if (order == "disk") {  // LUN, sectors, actuators, microseconds to seek, bytes a second.
-        cable.array->disks.emplace(byte(1), Disk({numbers.at(2), numbers.at(3), real(4) / 1e6, real(5)}));
+    } else if (order == "disk") {  // LUN, sectors, actuators, overhead and seek in us, bytes a second.
+        cable.array->disks.emplace(
+            byte(1), Disk({numbers.at(2), numbers.at(3), real(4) / 1e6, real(5) / 1e6, real(6)}));
     } else if (order == "counts") {
         for (const auto& [name, count] : cable.counts) reply += name + '=' + std::to_string(count) + ' ';
     } else {

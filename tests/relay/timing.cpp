@@ -68,7 +68,7 @@ void Disk::admit(Seconds time) {
 
 void Disk::start(Actuator& actuator, Seconds time) const {
     const Command& command = actuator.queue.front();
-    actuator.busy_until = time + (command.lba == actuator.position ? 0 : shape_.seek) +
+    actuator.busy_until = time + shape_.overhead + (command.lba == actuator.position ? 0 : shape_.seek) +
                           static_cast<double>(command.bytes) / shape_.bytes_per_second;
     actuator.position = command.lba + command.sectors;
 }

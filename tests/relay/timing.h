@@ -48,7 +48,8 @@ class Disk {
 public:
     struct Shape {
         uint64_t sectors, actuators;
-        Seconds seek;  // Paid by a command that does not start where the last one ended.
+        Seconds overhead;  // Paid by every command.
+        Seconds seek;      // Paid by a command that does not start where the last one ended.
         double bytes_per_second;
     };
     struct Command {
