@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import iscsi, relay as faults
+from harness import relay as faults
 from harness.arrays import Array
 from harness.iscsi import ScsiError, SessionError
 from harness.relay import READS, WRITES, Alua, Relay
