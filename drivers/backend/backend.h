@@ -19,6 +19,7 @@ struct BackendConfig {
     uint64_t node_id = 0;            // The same at every start, and not that of another node.
     std::vector<std::string> paths;  // Absolute files, devices, globs of either, and iSCSI URLs.
     Timeouts timeouts;
+    std::string initiator_name;  // By which iSCSI arrays know this node. If empty, made from `node_id`.
 };
 
 // For any thread. True if an entry of `paths` is a URL, and so must not be made absolute.
@@ -53,8 +54,8 @@ public:
     // Remembered mdisks that are present are online by then. A path known to be sick is not waited for.
     // After the first call the back end also looks by itself for mdisks that are absent.
     std::vector<MdiskRecord> rescan();
-    // What an unmanaged mdisk holds, such as "an ext4 file system" or "the label of another system"; empty if
-    // nothing is recognised, or only a label that this very mdisk was given.
+    // What an unmanaged mdisk holds, such as "a file system (ext4)" or "the label of another system"; empty
+    // if nothing is recognised, or only a label that this very mdisk was given.
     std::string probe(uint64_t serial);
     // Takes an unmanaged mdisk for ourselves, and labels it, whatever it holds.
     MdiskRecord manage(uint64_t serial, uint64_t extent_bytes);

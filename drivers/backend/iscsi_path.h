@@ -1,0 +1,64 @@
+// A LUN of an iSCSI array, through libiscsi on the reactor. Each login is a new initiator port, and libiscsi
+// never reconnects by itself: it would send old writes again behind the back of the fence.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "core/reactor.h"
+#include "drivers/backend/iscsi_url.h"
+#include "drivers/backend/scsi_path.h"
+#include "drivers/backend/workers.h"
+
+struct iscsi_context;
+
+namespace svc::backend {
+
+class IscsiPath final : public ScsiPath {
+public:
+    IscsiPath(Reactor& reactor, Workers& workers, const Timeouts& timeouts, IscsiUrl url,
+              std::string initiator);
+
+    Task<Outcome> open() override;
+    void close() override { drop("the connection was closed"); }
+    Task<Outcome> check() override;
+    Task<Outcome> claim() override { co_return Outcome{}; }
+    Task<Outcome> reset() override;
+    std::vector<std::string> links() const override { return {url_.portal()}; }
+    void submit(Command& command) override;
+
+private:
+    void execute(ScsiRequest& request) override;
+    static void on_response(iscsi_context* context, int status, void* task, void* request);
+
+    Task<Outcome> log_in(std::string portal);
+    void configure();
+    // Runs one exchange that is not a SCSI command. `start` is handed libiscsi's callback and its argument.
+    template <class Start>
+    Task<Outcome> exchange(Nanos limit, Start start);
+    void schedule_flush();
+    void service(uint32_t events);
+    void drop(const char* why);
+    Outcome lost() const { return {Severity::lost, error_.data()}; }
+
+    Reactor& reactor_;
+    Workers& workers_;
+    const IscsiUrl url_;
+    const std::string initiator_;
+    iscsi_context* context_ = nullptr;
+    std::optional<Watch> watch_;
+    WaitEntry flush_entry_;
+    List<ScsiRequest> in_flight_;
+    bool broken_ = false;
+    bool carried_data_ = false;  // Since the last `check`.
+    std::array<char, 200> error_{};
+
+    struct Exchange {
+        WaitEntry entry;
+        Callback resume;
+        int status = 0;
+        uint32_t response = 0;
+    } exchange_;
+};
+
+}  // namespace svc::backend

@@ -1,0 +1,70 @@
+// An mdisk as a BlockDevice. Requests wait in its queue until the end of the turn, and for as long as the
+// disk is busy. They are merged or cut into commands as they leave, and only then is a path chosen (Ueda,
+// Nomura and Christie, "Request-based Device-mapper multipath and Dynamic load balancing").
+#pragma once
+
+#include <memory>
+
+#include "drivers/backend/aligner.h"
+#include "drivers/backend/fair_queue.h"
+#include "drivers/backend/multipath.h"
+
+namespace svc::backend {
+
+// Shared by all mdisks, so that memory follows the load and not their number.
+struct MdiskPools {
+    explicit MdiskPools(RunQueue& run_queue)
+        : commands(run_queue, 4096), owners(run_queue, 16384), bounces(run_queue, 128) {}
+
+    Pool<Command> commands;
+    Pool<Owner> owners;
+    Pool<Bounce> bounces;
+};
+
+class Mdisk final : public BlockDevice, private MultipathClient {
+public:
+    Mdisk(RouteHost& host, MdiskPools& pools, const MdiskRecord& remembered, uint32_t node_tag);
+    ~Mdisk() override { wait_cancel(dispatch_entry_); }
+
+    void submit(BlockIo& io) override;
+    uint64_t sectors() const override { return record.sectors; }
+    bool online() const override { return multipath.online(); }
+    uint32_t unmap_granularity_sectors() const override { return limits_.unmap_granularity_sectors; }
+
+    void tune(const Tuning& tuning);
+    MdiskStatus status() const;
+    bool idle() const { return queue_.idle() && !multipath.fencing(); }
+
+    MdiskRecord record;
+    Multipath multipath;
+
+private:
+    void on_finished(Command& command, Status status) override;
+    void on_paths_changed() override;
+    void adopt_limits();
+
+    void enqueue(BlockIo& io);
+    void schedule_dispatch();
+    void dispatch();
+    Command* take_command();
+    bool fill(Command& command, List<BlockIo>& queue);
+    void merge(Command& command, List<BlockIo>& queue);
+    void finish_piece(Command& command, Status status);
+    void finish(BlockIo& io, Status status);
+
+    Shard& shard_;
+    MdiskPools& pools_;
+    FairQueue queue_;
+    Aligner aligner_;
+    WaitEntry dispatch_entry_;
+    Limits limits_;
+    bool zeroing_refused_ = false;
+    std::string controller_;
+    std::vector<uint64_t> disk_actuator_starts_;
+    // Keeps this mdisk moving while stalled ones hold the whole pool.
+    Pool<Command> own_command_;
+    uint64_t requests_ = 0;
+    uint64_t commands_ = 0;
+};
+
+}  // namespace svc::backend

@@ -1,0 +1,122 @@
+// The checks that a route passes before it carries data. Any step may be overtaken, by a failure or by a
+// change of the mdisk, so each is followed by a look at `overtaken`.
+#include "core/page_buffer.h"
+#include "drivers/backend/multipath.h"
+#include "drivers/backend/route.h"
+
+namespace svc::backend {
+
+Task<Outcome> Route::examine() {
+    DiskInfo info;
+    Outcome outcome = co_await path_->identify(info);
+    if (!outcome.ok()) co_return outcome;
+    Label label;
+    if (info.usable() && !info.is_vdisk && info.sectors >= page_sectors) {
+        info_.scsi = info.scsi;
+        PageBuffer buffer(1);
+        outcome = co_await read(0, buffer.span(0, page_bytes));
+        // Another host's reservation may forbid reading. Such a disk is listed, but is none of ours.
+        if (!outcome.ok() && !outcome.is(Severity::conflict)) co_return outcome;
+        label = Label::parse(buffer.bytes());
+    }
+    info_ = std::move(info);
+    label_ = label;
+    co_return Outcome{};
+}
+
+Task<Outcome> Route::admit() {
+    doubted_ = false;
+    twin_of_ = 0;
+    Outcome outcome = co_await examine();
+    // A second round finds a twin its own mdisk.
+    for (int round = 0; round < 2 && outcome.ok() && !overtaken(); ++round) {
+        const Verdict verdict = host_.match(*this);
+        if (!verdict.mdisk) co_return refuse(verdict.refusal);
+        if (claimed_ && verdict.mdisk != home_) co_return refuse("it leads to another disk now");
+        join(*verdict.mdisk);
+        doubted_ = false;
+        if (!info_.usable()) {
+            enter(Event::park);
+            co_return outcome;
+        }
+        if (home_->owned()) outcome = co_await take_disk();
+        if (overtaken() || outcome.is(Severity::lost)) break;
+        if (outcome.ok()) {
+            enter(Event::admit);
+            break;
+        }
+        if (round > 0 || twin_of_ == 0) co_return refuse(outcome.text());
+        outcome = {};
+    }
+    co_return outcome;
+}
+
+void Route::offer_home() {
+    if (shown_ != State::excluded || !connected()) return;
+    const Verdict verdict = host_.match(*this);
+    if (!verdict.mdisk) return;
+    const bool at_rest = in(State::excluded);
+    recheck();
+    // An unmanaged disk needs no more than has just been seen, so it is online at once.
+    if (!at_rest || verdict.mdisk->owned() || !info_.usable()) return;
+    join(*verdict.mdisk);
+    enter(Event::admit);
+}
+
+Outcome Route::refuse(const std::string& reason) {
+    last_error_ = reason;
+    // Only a new login sheds a lock or a key.
+    if (claimed_)
+        restart();
+    else
+        enter(Event::refuse);
+    return {};
+}
+
+Task<Outcome> Route::take_disk() {
+    Outcome outcome = co_await prove_same_disk();
+    if (!outcome.ok() || overtaken()) co_return outcome;
+    if (!claimed_) outcome = co_await path_->claim();
+    if (!outcome.ok() || !connected()) co_return outcome;
+    claimed_ = true;
+    if (!info_.has_reservations || overtaken()) co_return outcome;
+    outcome = co_await enrol();
+    if (outcome.is(Severity::unsupported)) co_return Outcome{};
+    // Again, for another path may have been admitted meanwhile.
+    if (outcome.ok() && !overtaken()) outcome = co_await prove_same_disk();
+    if (outcome.ok() && !overtaken()) registered_ = true;
+    co_return outcome;
+}
+
+// Two arrays can report one WWID, and hold one label if one is a copy. But only the real disk knows the keys
+// that our other paths have registered.
+Task<Outcome> Route::prove_same_disk() {
+    if (!info_.has_reservations || !home_->needs_proof(*this)) co_return Outcome{};
+    std::vector<uint64_t> keys;
+    const Outcome outcome = co_await path_->read_keys(keys);
+    if (!outcome.ok() || overtaken() || home_->is_proof(*this, keys)) co_return outcome;
+    twin_of_ = home_->serial();
+    co_return Outcome{Severity::failed, "it leads to another disk with the same WWID"};
+}
+
+Task<Outcome> Route::enrol() {
+    if (key_ == 0) key_ = home_->new_key();
+    const uint64_t key = key_;
+    Outcome outcome = co_await path_->reserve(ReserveAction::enrol, 0, key);
+    if (!outcome.ok()) co_return outcome;
+    outcome = co_await path_->reserve(ReserveAction::reserve, key, 0);
+    if (outcome.ok() || outcome.is(Severity::lost)) co_return outcome;
+    std::vector<uint64_t> keys;
+    const Outcome listed = co_await path_->read_keys(keys);
+    if (listed.ok() && std::ranges::find(keys, key) == keys.end()) {
+        doubted_ = true;  // A fence from another path took the key between the two commands.
+        co_return Outcome{};
+    }
+    co_await path_->reserve(ReserveAction::enrol, 0, 0);
+    if (outcome.is(Severity::conflict))
+        outcome = {Severity::failed,
+                   "another host has reserved the disk; release it there, or with sg_persist"};
+    co_return outcome;
+}
+
+}  // namespace svc::backend
