@@ -7,6 +7,7 @@
 #include <span>
 
 #include "core/block_device.h"
+#include "core/clock.h"
 #include "core/pool.h"
 #include "drivers/backend/outcome.h"
 

@@ -140,7 +140,7 @@ bool Registry::may_be_image(const Route& route, const Mdisk& mdisk) const {
 
 Verdict Registry::match(const Route& route) {
     unclaimed_.erase({route.info().identity, route.name()});
-    if (route.info().is_vdisk) return {nullptr, "it is a vdisk of an svcnode"};
+    if (route.info().is_vdisk) return {nullptr, "it is our own vdisk, or that of another svcnode"};
     if (&route == handover_.route) return {&mdisk(handover_.serial).multipath};
     Mdisk* labelled = labelled_as(route);
     if (!labelled) return match_by_identity(route);

@@ -124,6 +124,7 @@ void Route::retire() {
 void Route::fail(const Outcome& why) {
     if (!connected()) return;
     last_error_ = why.text();
+    if (idle()) ++errors_;  // Else its commands are counted as they come back.
     if (shown_ == State::active) {
         const Nanos now = host_.shard.now();
         flaps_ = now - up_since_ < steady_after * host_.timeouts.probe ? flaps_ + 1 : 1;
@@ -174,7 +175,7 @@ void Route::enter(Event event) {
         shown_ = state;
         shown_access_ = info_.access;
         if (home_ && !(good && first_sight)) home_->report_path(change, good);
-        if (!home_ && state == State::failed) log::warning("{}", change);
+        if (!home_ && (state == State::failed || info_.is_vdisk)) log::warning("{}", change);
     }
     if (home_) home_->on_route_changed();
 }

@@ -78,6 +78,7 @@ Task<Outcome> ScsiPath::read_identity(DiskInfo& info) {
     if (inquiry.peripheral != 0) co_return Outcome{Severity::lost, "there is no disk at this LUN"};
     info.scsi = true;
     info.is_vdisk = printable(inquiry.vendor) == "SVCNODE";
+    unmap_goes_alone_ = printable(inquiry.vendor) == "IET";
     info.controller = printable(inquiry.vendor) + " " + printable(inquiry.product);
 
     outcome = co_await read_page(wire::supported_pages, data);

@@ -47,7 +47,12 @@ void ScsiPath::submit(Command& command) {
     }
     prepare(command);
     command.scsi.done = [this, &command] { on_executed(command); };
-    execute(command.scsi);
+    if (lane_.sched_wait_n(width_of(command), command.wait, [this, &command] { execute(command.scsi); }))
+        execute(command.scsi);
+}
+
+uint32_t ScsiPath::width_of(const Command& command) const {
+    return unmap_goes_alone_ && !command.has_data() ? lane_width : 1;
 }
 
 void ScsiPath::on_executed(Command& command) {
@@ -58,7 +63,10 @@ void ScsiPath::on_executed(Command& command) {
     const bool stable =
         !has_write_cache_ || request.cdb[0] == wire::synchronize_cache_10 ||
         !(command.kind == Command::Kind::zero || (command.kind == Command::Kind::write && !has_fua_));
-    if (stable || !command.outcome.ok()) return command.done();
+    if (stable || !command.outcome.ok()) {
+        lane_.sched_signal_n(width_of(command));
+        return command.done();
+    }
     // If this fails the whole command is sent again, as the cache may have been lost.
     request.cdb = {wire::synchronize_cache_10};
     request.data = {};
@@ -77,8 +85,9 @@ Task<Outcome> ScsiPath::ask_once(ScsiRequest::Cdb cdb, Bytes& data, bool sends_d
     deadline.start(timeouts_.io, [this] { close(); });
     co_await until_called([&](Callback resume) {
         request.done = resume;
-        execute(request);
+        if (lane_.sched_wait(request.wait, [this, &request] { execute(request); })) execute(request);
     });
+    lane_.sched_signal();
     if (!deadline.running()) co_return Outcome{Severity::lost, "no answer in time"};
     if (request.outcome.ok() && !sends_data)
         data.resize(data.size() - std::min(request.residual, request.bytes));

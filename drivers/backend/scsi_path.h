@@ -10,7 +10,8 @@ namespace svc::backend {
 
 class ScsiPath : public Path {
 public:
-    ScsiPath(Shard& shard, const Timeouts& timeouts) : shard_(shard), timeouts_(timeouts) {}
+    ScsiPath(Shard& shard, const Timeouts& timeouts)
+        : shard_(shard), timeouts_(timeouts), lane_(shard.run_queue(), lane_width) {}
 
     Task<Outcome> identify(DiskInfo& info) override;
     Task<Outcome> check() override;
@@ -31,6 +32,8 @@ protected:
     const Timeouts timeouts_;
 
 private:
+    static constexpr uint32_t lane_width = 1 << 16;
+
     // One command for our own ends, with a deadline. `data` is cut to what the disk returned.
     Task<Outcome> ask_once(ScsiRequest::Cdb cdb, Bytes& data, bool sends_data);
     // The same, again and again while the disk is busy or has attentions to report.
@@ -45,7 +48,14 @@ private:
     Task<Outcome> read_cache_mode();
 
     void prepare(Command& command) const;
+    uint32_t width_of(const Command& command) const;
     void on_executed(Command& command);
+
+    // tgt lets UNMAP and WRITE SAME through from a login that has been preempted, but does refuse the next
+    // command with a unit attention. So there each of them takes the whole lane, and is sure to be that
+    // command.
+    WaitChannel lane_;
+    bool unmap_goes_alone_ = false;
 
     std::string identity_;
     Bytes pages_;  // The VPD pages that it has.
