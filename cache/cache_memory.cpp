@@ -55,8 +55,6 @@ CacheMemory::CacheMemory(Options options, Random& random) : options_(std::move(o
         log::warning("the cache keeps its old size of {} MiB until after a clean stop", pages().size() >> 20);
 }
 
-CacheMemory::~CacheMemory() { munmap(mapping_.data(), mapping_.size()); }
-
 bool CacheMemory::reopen() {
     const std::string& path = options_.memory_path;
     struct stat status {};
@@ -112,17 +110,12 @@ void CacheMemory::create(uint64_t id, uint64_t frames) {
 }
 
 void CacheMemory::map(uint64_t frames) {
-    if (!mapping_.empty()) munmap(mapping_.data(), mapping_.size());
-    const uint64_t bytes = file_bytes(frames);
-    void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file_.get(), 0);
-    if (address == MAP_FAILED)
-        throw Error("cannot map the cache memory {} ({}); lower cache.size", options_.memory_path,
-                    errno_text(errno));
-    madvise(address, bytes, MADV_DONTDUMP);
-    mapping_ = {static_cast<std::byte*>(address), bytes};
-    header_ = static_cast<Header*>(address);
-    descriptors_ = reinterpret_cast<Descriptor*>(&mapping_[page_bytes]);
-    frames_ = &mapping_[frames_offset(frames)];
+    mapping_ = Mapping(file_bytes(frames), MAP_SHARED | MAP_POPULATE, file_.get());
+    const std::span<std::byte> bytes = mapping_.bytes();
+    madvise(bytes.data(), bytes.size(), MADV_DONTDUMP);
+    header_ = reinterpret_cast<Header*>(bytes.data());
+    descriptors_ = reinterpret_cast<Descriptor*>(&bytes[page_bytes]);
+    frames_ = &bytes[frames_offset(frames)];
     frame_count_ = static_cast<uint32_t>(frames);
 }
 

@@ -13,6 +13,7 @@
 
 #include "cache/format.h"
 #include "core/file_descriptor.h"
+#include "core/mapping.h"
 #include "core/random.h"
 
 namespace svc::cache {
@@ -31,9 +32,6 @@ public:
 
     // Opens the memory that the last run left, or restores its dump, or makes new memory. Throws Error.
     CacheMemory(Options options, Random& random);
-    CacheMemory(const CacheMemory&) = delete;
-    CacheMemory& operator=(const CacheMemory&) = delete;
-    ~CacheMemory();
 
     uint64_t id() const { return header_->id; }
     // The last run may have held dirty data, and neither its memory nor a dump is left.
@@ -75,7 +73,7 @@ private:
 
     Options options_;
     FileDescriptor file_;
-    std::span<std::byte> mapping_;
+    Mapping mapping_;
     Header* header_ = nullptr;
     Descriptor* descriptors_ = nullptr;
     std::byte* frames_ = nullptr;

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "core/mapping.h"
 #include "core/page_span.h"
 
 namespace svc {
@@ -13,14 +14,12 @@ namespace svc {
 class PageBuffer {
 public:
     explicit PageBuffer(size_t page_count);
-    PageBuffer(const PageBuffer&) = delete;
-    PageBuffer& operator=(const PageBuffer&) = delete;
-    ~PageBuffer();
 
-    std::span<std::byte> bytes() const { return {pages_.front(), pages_.size() * page_bytes}; }
+    std::span<std::byte> bytes() const { return mapping_.bytes(); }
     PageSpan span(size_t first_page, uint32_t size) { return {&pages_[first_page], 0, size}; }
 
 private:
+    Mapping mapping_;
     std::vector<std::byte*> pages_;
 };
 

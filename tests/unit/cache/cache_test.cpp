@@ -1,0 +1,164 @@
+#include <catch2/catch.hpp>
+
+#include "cache/events.h"
+#include "tests/unit/cache/rig.h"
+
+namespace svc::test {
+namespace {
+
+constexpr uint64_t disk_sectors = 1 << 20;
+
+struct Node : CacheFiles, Rig {
+    Node() : Rig(static_cast<CacheFiles&>(*this)) {}
+
+    MemoryDisk disk{shard, disk_sectors};
+    cache::Volume& volume = cache.add_volume(disk, {.serial = 1, .pool = 1});
+};
+
+bool holds(const MemoryDisk& disk, uint64_t sector, uint8_t fill) {
+    return disk.medium->read(sector)[0] == std::byte{fill};
+}
+
+TEST_CASE_METHOD(Node, "A write is acknowledged and read back without the back end", "[cache]") {
+    disk.stalled = true;
+    REQUIRE(write(volume, 5, 20, 0xaa) == Status::ok);
+    CHECK(read(volume, 5, 20) == filled(20, 0xaa));
+    CHECK(disk.reads + disk.writes == 0);
+    CHECK(volume.read_hits() == 1);
+}
+
+TEST_CASE_METHOD(Node, "An idle vdisk drains by itself", "[cache]") {
+    write(volume, 0, 8, 0xaa);
+    shard.advance(2 * second);
+    CHECK(volume.dirty_pages() == 0);
+    CHECK(holds(disk, 7, 0xaa));
+}
+
+TEST_CASE_METHOD(Node, "FUA makes its own sectors stable, and a flush all of them", "[cache]") {
+    write(volume, 0, 8, 0xaa);
+    write(volume, 800, 1, 0xbb, true);
+    CHECK(holds(disk, 800, 0xbb));
+    CHECK_FALSE(holds(disk, 0, 0xaa));
+    REQUIRE(flush(volume) == Status::ok);
+    CHECK(holds(disk, 0, 0xaa));
+}
+
+TEST_CASE_METHOD(Node, "Small neighbouring writes reach the back end as one", "[cache]") {
+    for (uint64_t page = 200; page-- > 0;) write(volume, page * page_sectors, page_sectors, 1);
+    flush(volume);
+    CHECK(disk.writes == 1);
+}
+
+TEST_CASE_METHOD(Node, "A flush ends though its pages are rewritten without pause", "[cache]") {
+    disk.max_latency = 5 * millisecond;
+    write(volume, 0, 8, 1);
+    bool flushed = false;
+    start(volume, {.operation = Operation::flush, .done = [&flushed](const Outcome&) { flushed = true; }});
+    for (int i = 0; i < 100 && !flushed; ++i) {
+        write(volume, 0, 8, 2);
+        shard.advance(100 * microsecond);
+    }
+    CHECK(flushed);
+}
+
+TEST_CASE_METHOD(Node, "A sequential reader is read ahead of, in large requests", "[cache]") {
+    for (uint64_t page = 0; page < 2000; ++page) read(volume, page * page_sectors, page_sectors);
+    CHECK(volume.read_misses() == 3);
+    CHECK(disk.reads < 100);
+}
+
+TEST_CASE_METHOD(Node, "A scan does not evict the working set", "[cache]") {
+    const auto read_hot_set = [this] {
+        for (uint64_t page = 0; page < 300; ++page) read(volume, page * 2 * page_sectors, page_sectors);
+    };
+    read_hot_set();
+    read_hot_set();
+    for (uint64_t sector = 10'000; sector < 60'000; sector += 4) read(volume, sector, 4);
+    const uint64_t misses = volume.read_misses();
+    read_hot_set();
+    CHECK(volume.read_misses() == misses);
+}
+
+TEST_CASE_METHOD(Node, "A bad sector keeps its page dirty, and holds up no other", "[cache]") {
+    disk.fault = [](const BlockIo& io) {
+        return io.sector <= 20 && 20 < io.end() ? Status::medium_error : Status::ok;
+    };
+    write(volume, 0, 64, 0xaa);
+    CHECK(flush(volume) == Status::medium_error);
+    shard.advance(5 * second);
+    CHECK(volume.dirty_pages() == 1);
+    CHECK(shard.recorded.is_raised(cache::destage_failed));
+    CHECK(shard.recorded.entries.size() == 1);
+    CHECK(read(volume, 0, 64) == filled(64, 0xaa));
+
+    disk.fault = nullptr;
+    CHECK(flush(volume) == Status::ok);
+    CHECK(holds(disk, 20, 0xaa));
+    CHECK_FALSE(shard.recorded.is_raised(cache::destage_failed));
+}
+
+TEST_CASE_METHOD(Node, "An offline vdisk keeps its dirty pages, and destages them when it returns",
+                 "[cache]") {
+    write(volume, 0, 8, 0xaa);
+    disk.is_online = false;
+    shard.advance(5 * second);
+    CHECK(write(volume, 8, 8, 0xbb) == Status::offline);
+    CHECK(volume.dirty_pages() == 1);
+    disk.is_online = true;
+    shard.advance(5 * second);
+    CHECK(holds(disk, 0, 0xaa));
+    CHECK(volume.dirty_pages() == 0);
+}
+
+TEST_CASE("A stalled pool leaves the others their share", "[cache]") {
+    CacheFiles files;
+    files.options.bytes = 32 << 20;
+    Rig rig(files);
+    MemoryDisk sick_disk(rig.shard, disk_sectors);
+    MemoryDisk good_disk(rig.shard, disk_sectors);
+    cache::Volume& sick = rig.cache.add_volume(sick_disk, {.serial = 1, .pool = 1});
+    cache::Volume& good = rig.cache.add_volume(good_disk, {.serial = 2, .pool = 2});
+    sick_disk.stalled = true;
+    for (uint64_t i = 0; i < 40; ++i) {
+        rig.start(sick, {Operation::write, i * max_io_sectors, max_io_sectors, filled(max_io_sectors, 1)});
+        rig.start(sick, {Operation::read, (i + 100) * max_io_sectors, max_io_sectors});
+    }
+    for (uint64_t i = 0; i < 40; ++i)
+        REQUIRE(rig.write(good, i * max_io_sectors, max_io_sectors, 2) == Status::ok);
+    CHECK(rig.read(good, 0, max_io_sectors) == filled(max_io_sectors, 2));
+    CHECK(rig.commands.size() > 40);
+
+    sick_disk.stalled = false;
+    CHECK(rig.shard.run_until([&rig] { return rig.commands.empty(); }));
+}
+
+TEST_CASE_METHOD(Node, "With the cache off, a write waits for the back end and nothing is kept", "[cache]") {
+    write(volume, 0, 8, 0xaa);
+    volume.set_cached(false, [](Status status) { CHECK(status == Status::ok); });
+    shard.settle();
+    CHECK(holds(disk, 0, 0xaa));
+    write(volume, 3, 1, 0xbb);
+    CHECK(holds(disk, 3, 0xbb));
+    read(volume, 0, 8);
+    read(volume, 0, 8);
+    CHECK(disk.reads == 2);
+}
+
+TEST_CASE_METHOD(Node, "A removed vdisk is gone only once its destages have ended", "[cache]") {
+    disk.stalled = true;
+    write(volume, 0, 8, 1);
+    shard.advance(2 * second);
+    write(volume, 0, 80, 2);
+    bool removed = false;
+    cache.remove_volume(1, [&removed] { removed = true; });
+    shard.advance(second);
+    CHECK_FALSE(removed);
+    disk.stalled = false;
+    shard.advance(5 * second);
+    CHECK(removed);
+    CHECK(disk.writes == 1);
+    CHECK(cache.busy_pages() == 0);
+}
+
+}  // namespace
+}  // namespace svc::test

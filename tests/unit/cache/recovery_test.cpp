@@ -1,0 +1,169 @@
+#include <fcntl.h>
+
+#include <catch2/catch.hpp>
+
+#include "core/error.h"
+#include "tests/unit/cache/rig.h"
+
+namespace svc::test {
+namespace {
+
+using Catch::Contains;
+
+struct Node : Rig {
+    using Rig::Rig;
+
+    uint32_t dirty_frame() const {
+        uint32_t frame = 0;
+        while (memory.descriptor(frame).sequence == 0) ++frame;
+        return frame;
+    }
+
+    MemoryDisk first_disk{shard, 4096};
+    MemoryDisk second_disk{shard, 4096};
+    cache::Volume& first = cache.add_volume(first_disk, {.serial = 1});
+    cache::Volume& second = cache.add_volume(second_disk, {.serial = 2});
+};
+
+void overwrite(const std::string& path, off_t offset, uint8_t value) {
+    const FileDescriptor file(open(path.c_str(), O_WRONLY));
+    REQUIRE(pwrite(file.get(), &value, 1, offset) == 1);
+}
+
+TEST_CASE("A write that was killed before its commit leaves the old data", "[recovery]") {
+    CacheFiles files;
+    {
+        Node node(files);
+        node.write(node.first, 0, 16, 0xaa);
+        node.memory.describe(900, 1, 0, cache::all_sectors);
+    }
+    for (int restart = 0; restart < 2; ++restart) {
+        Node node(files);
+        CHECK(node.recover().empty());
+        CHECK(node.read(node.first, 0, 16) == filled(16, 0xaa));
+        node.write(node.second, 0, 8, 1);  // Takes the number of the write that never committed.
+    }
+}
+
+TEST_CASE("A write that was killed just after its commit wins over the version before", "[recovery]") {
+    CacheFiles files;
+    {
+        Node node(files);
+        node.write(node.first, 0, 8, 0xaa);
+        node.memory.describe(900, 1, 0, cache::all_sectors);
+        node.memory.commit();
+    }
+    {
+        Node node(files);
+        node.recover();
+        CHECK(node.read(node.first, 0, 8) == filled(8, 0));
+        node.flush(node.first);
+    }
+    Node node(files);
+    node.recover();
+    CHECK(node.cache.dirty_pages() == 0);
+}
+
+TEST_CASE("A page that fails its checksum takes its own vdisk offline", "[recovery]") {
+    CacheFiles files;
+    {
+        Node node(files);
+        node.write(node.first, 0, 8, 0xaa);
+        node.memory.frame(node.dirty_frame())[100] ^= std::byte{1};
+        node.write(node.second, 0, 8, 0xbb);
+    }
+    Node node(files);
+    CHECK(node.recover() == std::vector<uint64_t>{1});
+    CHECK(node.run(node.first, {Operation::read, 0, 8}).status == Status::offline);
+    CHECK(node.read(node.second, 0, 8) == filled(8, 0xbb));
+}
+
+TEST_CASE("A damaged descriptor takes every vdisk offline, as it could be any one's", "[recovery]") {
+    CacheFiles files;
+    uint32_t frame = 0;
+    {
+        Node node(files);
+        node.write(node.first, 0, 8, 0xaa);
+        frame = node.dirty_frame();
+    }
+    overwrite(files.options.memory_path,
+              static_cast<off_t>(page_bytes + frame * sizeof(cache::Descriptor) +
+                                 offsetof(cache::Descriptor, vdisk)),
+              9);
+    CHECK(Node(files).recover() == std::vector<uint64_t>{1, 2});
+}
+
+TEST_CASE("Pages of a vdisk that no longer exists are dropped", "[recovery]") {
+    CacheFiles files;
+    {
+        Node node(files);
+        node.write(node.first, 0, 8, 0xaa);
+    }
+    Rig rig(files);
+    CHECK(rig.recover().empty());
+    CHECK(rig.cache.busy_pages() == 0);
+}
+
+TEST_CASE("Cache files that cannot be trusted are refused, and left as they are", "[recovery]") {
+    CacheFiles files;
+    const bool dumped = GENERATE(false, true);
+    {
+        Node node(files);
+        node.write(node.first, 0, 8, 0xaa);
+        if (dumped) {
+            node.memory.dump();
+            node.memory.remove();
+        }
+    }
+    const std::string path = dumped ? files.options.dump_path : files.options.memory_path;
+    SECTION("a newer format") {
+        overwrite(path, offsetof(cache::Header, version), 2);
+        CHECK_THROWS_WITH(Node(files), Contains("has format 2"));
+        overwrite(path, offsetof(cache::Header, version), 1);
+    }
+    SECTION("a damaged header") {
+        overwrite(path, offsetof(cache::Header, frames), 1);
+        CHECK_THROWS_WITH(Node(files), Contains("is damaged"));
+        overwrite(path, offsetof(cache::Header, frames), 0);
+    }
+    SECTION("one from another run") {
+        files.options.dirty_id += 2;
+        CHECK_THROWS_WITH(Node(files), Contains("another run"));
+        files.options.dirty_id -= 2;
+    }
+    Node node(files);
+    CHECK_FALSE(node.memory.lost());
+    node.recover();
+    CHECK(node.read(node.first, 0, 8) == filled(8, 0xaa));
+    CHECK(access(files.options.dump_path.c_str(), F_OK) != 0);
+}
+
+TEST_CASE("A dump that is cut short is refused", "[recovery]") {
+    CacheFiles files;
+    {
+        Node node(files);
+        node.write(node.first, 0, 80, 0xaa);
+        node.memory.dump();
+        node.memory.remove();
+    }
+    REQUIRE(truncate(files.options.dump_path.c_str(), 10'000) == 0);
+    CHECK_THROWS_WITH(Node(files), Contains("cut short"));
+    CHECK_THROWS_WITH(Node(files), Contains("cut short"));
+}
+
+TEST_CASE("A cache that is kept keeps its size, and one that is gone is reported", "[recovery]") {
+    CacheFiles files;
+    CHECK_FALSE(Node(files).memory.lost());
+    files.options.bytes *= 2;
+    {
+        const Node node(files);
+        CHECK(node.memory.frame_count() == 1024);
+        node.memory.remove();
+    }
+    const Node node(files, 2);
+    CHECK(node.memory.lost());
+    CHECK(node.memory.frame_count() == 2048);
+}
+
+}  // namespace
+}  // namespace svc::test
