@@ -1,0 +1,163 @@
+#include <algorithm>
+
+#include "mgmt/command.h"
+#include "mgmt/refusal.h"
+#include "mgmt/text.h"
+
+namespace svc::mgmt {
+namespace {
+
+std::vector<const Option*> options_of(const Command& command) {
+    std::vector<const Option*> options;
+    for (const Option& option : command.options) options.push_back(&option);
+    for (const Option& option : common_options()) options.push_back(&option);
+    if (command.is_listing())
+        for (const Option& option : listing_options()) options.push_back(&option);
+    return options;
+}
+
+const Option* match_option(const Command& command, std::string_view word) {
+    if (!word.starts_with('-')) return nullptr;
+    const std::string name = lower_case(trimmed(word.substr(word.starts_with("--") ? 2 : 1)));
+    for (const Option* option : options_of(command))
+        if (option->name == name) return option;
+    return nullptr;
+}
+
+[[noreturn]] void refuse_unknown_option(const Command& command, std::string_view word) {
+    std::vector<std::string> names;
+    for (const Option* option : options_of(command)) names.push_back(fmt::format("-{}", option->name));
+    // What follows '=' may be a secret.
+    const std::string_view name = word.substr(0, word.find('='));
+    std::string advice =
+        match_option(command, name) ? "=; put a space before the value" : suggestion(name, names);
+    if (advice.empty()) advice = fmt::format("; see svcctl help {}", command.name);
+    throw Refusal(Code::unknown_option, "{} has no option {}{}", command.name, name, advice);
+}
+
+// A value's name is in capitals, so "on|off" lists every choice and "N|auto" does not.
+std::string checked_choice(const Option& option, const std::string& value) {
+    const std::vector<std::string> choices = split(option.value, "|");
+    if (lower_case(option.value) != option.value) return value;
+    std::string choice = lower_case(trimmed(value));
+    if (std::find(choices.begin(), choices.end(), choice) == choices.end())
+        throw Refusal(Code::invalid_value, "-{} takes {}, not \"{}\"", option.name, joined(choices, " or "),
+                      value);
+    return choice;
+}
+
+}  // namespace
+
+Arguments::Arguments(const std::vector<std::string>& words) {
+    auto word = words.begin();
+    if (word != words.end() && (*word == "svcinfo" || *word == "svctask")) ++word;
+    if (word == words.end()) throw Refusal(Code::unknown_command, "No command was given; see svcctl help");
+    command_ = &find_command(*word);
+    while (++word != words.end()) {
+        if (const Option* option = match_option(*command_, *word)) {
+            const bool has_value = !option->value.empty() && word + 1 != words.end() &&
+                                   match_option(*command_, word[1]) == nullptr;
+            take_option(*option, has_value ? &*++word : nullptr);
+        } else if (word->starts_with('-')) {
+            refuse_unknown_option(*command_, *word);
+        } else {
+            take_operand(*word);
+        }
+    }
+    check_complete();
+}
+
+void Arguments::take_option(const Option& option, const std::string* value) {
+    if (has(option.name)) throw Refusal(Code::conflicting_options, "-{} is given twice", option.name);
+    if (!option.value.empty() && value == nullptr)
+        throw Refusal(Code::option_missing, "-{0} needs a value, as in -{0} {1}", option.name, option.value);
+    given_.push_back({option.name, value != nullptr ? checked_choice(option, *value) : ""});
+}
+
+void Arguments::take_operand(const std::string& word) {
+    if (command_->operand.name.empty() || operand_)
+        throw Refusal(Code::unknown_option, "\"{}\" is one word too many; the form is {}", word,
+                      usage_line(*command_));
+    operand_ = trimmed(word);
+}
+
+void Arguments::check_complete() const {
+    for (const Option& option : command_->options)
+        if (option.need == Need::required) text(option.name);
+    const Operand& operand = command_->operand;
+    if (!operand.name.empty() && operand.need == Need::required && !operand_)
+        throw Refusal(Code::object_missing, "{} is missing; the form is {}", operand.name,
+                      usage_line(*command_));
+    if (has("delim") && text("delim").size() != 1)
+        throw Refusal(Code::invalid_value, "-delim takes one character, not \"{}\"", text("delim"));
+}
+
+Format Arguments::format() const {
+    return {.json = has("json"),
+            .headings = !has("nohdr"),
+            .bytes = has("bytes"),
+            .delimiter = has("delim") ? std::optional(text("delim")) : std::nullopt};
+}
+
+const std::string* Arguments::find(std::string_view option) const {
+    for (const Given& given : given_)
+        if (given.option == option) return &given.value;
+    return nullptr;
+}
+
+const std::string& Arguments::text(std::string_view option) const {
+    if (const std::string* value = find(option)) return *value;
+    throw Refusal(Code::option_missing, "-{} is missing; the form is {}", option, usage_line(*command_));
+}
+
+std::string Arguments::text_or(std::string_view option, std::string_view otherwise) const {
+    return has(option) ? text(option) : std::string(otherwise);
+}
+
+uint64_t Arguments::number(std::string_view option, uint64_t least, uint64_t most) const {
+    const auto value = parse_number(text(option));
+    if (!value || *value < least || *value > most)
+        throw Refusal(Code::invalid_value, "-{} takes a whole number from {} to {}, not \"{}\"", option,
+                      least, most, text(option));
+    return *value;
+}
+
+std::vector<std::string> Arguments::list(std::string_view option) const {
+    if (!has(option)) return {};
+    std::vector<std::string> items = split(text(option), ":,");
+    if (items.empty()) throw Refusal(Code::invalid_value, "-{} is empty", option);
+    return items;
+}
+
+uint64_t Arguments::size() const {
+    const std::string& size = text("size");
+    const auto unit = parse_unit(text_or("unit", "mb"));
+    if (!unit)
+        throw Refusal(Code::invalid_value, "-unit takes b, kb, mb, gb, tb or pb, not \"{}\"", text("unit"));
+    const auto bytes = parse_size(size, *unit);
+    if (!bytes || *bytes == 0)
+        throw Refusal(
+            Code::invalid_value,
+            "-size takes a number above 0, such as 256 or 1.5gb, that comes to whole bytes and to less "
+            "than 16384pb, not \"{}\"",
+            size);
+    const size_t suffix = size.find_first_not_of("0123456789. ");
+    const auto own_unit = suffix == std::string::npos ? std::nullopt : parse_unit(size.substr(suffix));
+    if (has("unit") && own_unit && own_unit != unit)
+        throw Refusal(Code::conflicting_options, "-size {} and -unit {} disagree; give one unit", size,
+                      text("unit"));
+    return *bytes;
+}
+
+void Arguments::refuse_together(std::string_view one, std::string_view other) const {
+    if (has(one) && has(other))
+        throw Refusal(Code::conflicting_options, "-{} and -{} cannot be given together", one, other);
+}
+
+void Arguments::require_some_option() const {
+    for (const Option& option : command_->options)
+        if (has(option.name)) return;
+    throw Refusal(Code::option_missing, "Nothing to change was given; the form is {}", usage_line(*command_));
+}
+
+}  // namespace svc::mgmt

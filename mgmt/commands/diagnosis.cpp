@@ -1,0 +1,100 @@
+// Finding out what happened: the event log and the trace ring.
+#include "mgmt/commands/subjects.h"
+#include "mgmt/job.h"
+
+namespace svc::mgmt {
+namespace {
+
+std::string_view status_of(const Event& event) {
+    if (event.expired) return "expired";
+    return event.alert ? "alert" : "message";
+}
+
+Row event_row(const Event& event) {
+    Row row;
+    row.add("sequence_number", event.serial)
+        .add("last_timestamp", timestamp_text(event.last_time))
+        .add("object_type", event.object_type)
+        .add("object_id", event.object.name.empty() ? "" : std::to_string(event.object.id))
+        .add("object_name", event.object.name)
+        .add("copy_id", "")
+        .add("status", status_of(event))
+        .add("fixed", yes_no(event.fixed))
+        .add("event_id", event.id)
+        .add("error_code", event.alert ? std::to_string(event.id) : "")
+        .add("event_count", event.count)
+        .add("description", event.description);
+    return row;
+}
+
+Reply lseventlog(Job& job, const Arguments& arguments) {
+    std::vector<Row> rows;
+    for (const Event& event : job.events.oldest_first()) {
+        if (arguments.operand() && parse_number(arguments.object()) != event.serial) continue;
+        if (arguments.text_or(event.alert ? "alert" : "message", "yes") == "no") continue;
+        if (event.alert && !event.unfixed() && arguments.text_or("fixed", "yes") == "no") continue;
+        rows.push_back(event_row(event));
+        if (wants_details(arguments)) rows.back().add("first_timestamp", timestamp_text(event.first_time));
+    }
+    if (arguments.operand() && rows.empty())
+        throw Refusal(Code::no_such_object, "The event {} does not exist", arguments.object());
+    if (arguments.has("count")) {
+        const size_t kept = std::min<size_t>(arguments.number("count", 1, UINT32_MAX), rows.size());
+        rows.erase(rows.begin(), rows.end() - static_cast<ptrdiff_t>(kept));
+    }
+    return listing(arguments, std::move(rows));
+}
+
+Reply cheventlog(Job& job, const Arguments& arguments) {
+    if (!job.events.fix(arguments.number("fix", 1, INT64_MAX)))
+        throw Refusal(Code::unsuitable_object,
+                      "The event {} is not an unfixed alert; see lseventlog -fixed no -message no",
+                      arguments.text("fix"));
+    return {};
+}
+
+Reply lstrace(Job& job, const Arguments& /*arguments*/) {
+    std::vector<Row> rows;
+    for (const Transition& step : job.on_shard([&] { return job.reactor().shard().trace().oldest_first(); }))
+        rows.emplace_back()
+            .add("time", fmt::format("{}.{:06}", step.time / second, step.time % second / microsecond))
+            .add("machine", step.machine->name)
+            .add("object", fmt::format("{}", step.object))
+            .add("from", step.machine->states[step.edge.from])
+            .add("event", step.machine->events[step.edge.event])
+            .add("to", step.machine->states[step.edge.to]);
+    return Reply::list(std::move(rows));
+}
+
+}  // namespace
+
+Subject diagnosis_commands() {
+    return {"Finding out",
+            {
+                {"lseventlog",
+                 "List the latest events, oldest first. An alert stays unfixed until its cause is gone or "
+                 "cheventlog "
+                 "marks it; at a restart it expires, and is raised again if it still holds.",
+                 Role::monitor,
+                 {{"alert", "yes|no", "Whether to list alerts; by default yes."},
+                  {"message", "yes|no", "Whether to list messages; by default yes."},
+                  {"fixed", "yes|no", "Whether to list fixed and expired alerts; by default yes."},
+                  {"count", "N", "Only the last N."}},
+                 {"SEQUENCE_NUMBER", Need::optional},
+                 lseventlog},
+                {"cheventlog",
+                 "Mark an alert as fixed.",
+                 Role::administrator,
+                 {{"fix", "SEQUENCE_NUMBER", "The alert.", Need::required}},
+                 {},
+                 cheventlog},
+                {"lstrace",
+                 "Dump the trace ring of state machine transitions. Times are seconds since boot.",
+                 Role::monitor,
+                 {},
+                 {},
+                 lstrace},
+            }};
+}
+
+}  // namespace svc::mgmt

@@ -1,0 +1,163 @@
+// hostsetup: the script that attaches a Linux host. It holds no secret, and may be run again.
+#include "mgmt/commands/hosts.h"
+
+namespace svc::mgmt {
+namespace {
+
+constexpr uint32_t iser_default_luns = 512;
+
+std::vector<std::string> port_names(const Host& host, scsi::Protocol protocol) {
+    std::vector<std::string> names;
+    for (const scsi::HostPort& port : host.ports)
+        if (port.protocol == protocol) names.push_back(port.name);
+    return names;
+}
+
+std::string chap_checks(const scsi::ChapSecrets& chap) {
+    std::string lines;
+    if (!chap.host.empty()) lines += ": \"${CHAP_SECRET:?set it to what was given as -chapsecret}\"\n";
+    if (!chap.target.empty())
+        lines += ": \"${TARGET_CHAP_SECRET:?set it to what was given as -targetchapsecret}\"\n";
+    return lines;
+}
+
+std::string chap_settings(const scsi::ChapSecrets& chap) {
+    std::string lines;
+    const auto set = [&lines](std::string_view key, std::string_view value) {
+        lines += fmt::format("    iscsiadm \"$@\" -o update -n node.session.auth.{} -v {}\n", key, value);
+    };
+    if (chap.host.empty()) return lines;
+    set("authmethod", "CHAP");
+    set("username", "\"$initiator\"");
+    set("password", "\"$CHAP_SECRET\"");
+    if (chap.target.empty()) return lines;
+    set("username_in", "\"$target\"");
+    set("password_in", "\"$TARGET_CHAP_SECRET\"");
+    return lines;
+}
+
+std::string iser_module(const LunTable& luns) {
+    if (luns.empty() || luns.rbegin()->first < iser_default_luns) return "modprobe ib_iser\n";
+    return fmt::format(
+        "# ib_iser skips LUNs from {} on unless told otherwise. If it is loaded already, reload it.\n"
+        "echo 'options ib_iser max_lun={}' >/etc/modprobe.d/svcnode-iser.conf\nmodprobe ib_iser\n",
+        iser_default_luns, scsi::max_lun + 1);
+}
+
+std::string iscsi_part(const Job& job, const Host& host) {
+    std::vector<std::string> names = port_names(host, scsi::Protocol::iscsi);
+    if (names.empty()) return "";
+    std::string logins;
+    const auto add_logins = [&logins](std::string_view interface, const SocketAddress& listener) {
+        for (const SocketAddress& portal : reachable_addresses(listener))
+            logins += fmt::format("iscsi_login {} {}\n", interface, shell_quoted(portal.text()));
+    };
+    for (const SocketAddress& listener : job.settings.iscsi) add_logins("default", listener);
+    if (!job.settings.iser.empty()) logins += iser_module(job.config.luns_of(host));
+    for (const rdma::Address& listener : job.settings.iser) add_logins("iser", listener.socket);
+    if (logins.empty()) return "";
+    for (std::string& name : names) name = shell_quoted(name);
+    return fmt::format(R"sh(
+# iSCSI and iSER, through open-iscsi, which logs in again at each boot.
+target={target}
+initiator=$(sed -n 's/^InitiatorName=//p' /etc/iscsi/initiatorname.iscsi | tr '[:upper:]' '[:lower:]')
+case $initiator in
+{names}) ;;
+*) echo "This machine is $initiator, which the host does not have; add it with addhostport." >&2 && exit 1 ;;
+esac
+{checks}iscsi_login() {{
+    set -- -m node -T "$target" -I "$1" -p "$2"
+    iscsiadm "$@" >/dev/null 2>&1 || iscsiadm "$@" -o new
+{settings}    iscsiadm "$@" -o update -n node.startup -v automatic
+    iscsiadm "$@" --login || [ $? = 15 ] || failed=1 # 15: logged in already.
+}}
+{logins})sh",
+                       fmt::arg("target", shell_quoted(target_name(job.config.system))),
+                       fmt::arg("names", joined(names, " | ")), fmt::arg("checks", chap_checks(host.chap)),
+                       fmt::arg("settings", chap_settings(host.chap)), fmt::arg("logins", logins));
+}
+
+// An initiator port's ID is an extension that the host chooses, then the GUID of its adapter's port.
+std::string srp_logins(const Job& job, const Host& host) {
+    std::string logins;
+    for (const std::string& id : port_names(host, scsi::Protocol::srp)) {
+        for (srp::PortConfig port : srp_ports(job.config.system, job.settings)) {
+            for (const SocketAddress& address : reachable_addresses(port.address.socket)) {
+                port.address.socket = address;
+                const std::string line =
+                    fmt::format("{},initiator_ext={}", srp::add_target_line(port), id.substr(0, 16));
+                logins += fmt::format("srp_login {} {}\n", id.substr(16), shell_quoted(line));
+            }
+        }
+    }
+    return logins;
+}
+
+std::string srp_part(const Job& job, const Host& host) {
+    const std::string logins = srp_logins(job, host);
+    if (logins.empty()) return "";
+    return fmt::format(R"sh(
+# SRP. srp_daemon cannot discover this target, so a script writes to add_target, and systemd runs it at boot.
+mkdir -p /usr/local/sbin /etc/systemd/system
+cat >/usr/local/sbin/{unit} <<'END'
+#!/bin/sh
+modprobe ib_srp || exit
+failed=0
+srp_login() {{ # The GUID of a port of this machine, and the line for its add_target.
+    for adapter in /sys/class/infiniband_srp/*; do
+        gid=/sys/class/infiniband/$(cat "$adapter/ibdev")/ports/$(cat "$adapter/port")/gids/0
+        [ "$(tr -d : <"$gid" | cut -c17-32)" = "$1" ] || continue
+        id_ext=${{2#*id_ext=}}
+        for known in "$adapter"/device/host*/scsi_host/*; do
+            [ "$(cat "$known/id_ext" "$known/ioc_guid" 2>/dev/null | tr -d '\n')" != "0x${{id_ext%%,*}}0x{guid:016x}" ] || return
+        done
+        echo "$2" >"$adapter/add_target" && return
+    done
+    echo "No port with the GUID $1 could log in to $2" >&2
+    failed=1
+}}
+{logins}exit "$failed"
+END
+chmod +x /usr/local/sbin/{unit}
+cat >/etc/systemd/system/{unit}.service <<'END'
+[Unit]
+Description=SRP logins to svcnode
+Wants=network-online.target remote-fs-pre.target
+After=network-online.target rdma-hw.target
+Before=remote-fs-pre.target
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/usr/local/sbin/{unit}
+[Install]
+WantedBy=multi-user.target
+END
+if [ -d /run/systemd/system ]; then systemctl enable {unit}.service; fi
+/usr/local/sbin/{unit} || failed=1
+)sh",
+                       fmt::arg("unit", fmt::format("svcnode-srp-{:016x}", job.config.system.id)),
+                       fmt::arg("guid", ioc_guid(job.config.system)), fmt::arg("logins", logins));
+}
+
+}  // namespace
+
+Reply hostsetup(Job& job, const Arguments& arguments) {
+    const Host& host = job.config.hosts.named(arguments.object());
+    const std::string logins = iscsi_part(job, host) + srp_part(job, host);
+    if (logins.empty())
+        throw Refusal(
+            Code::unsuitable_object,
+            "The host {} has no port of a transport that this node listens on; see addhostport, and [listen] "
+            "in the configuration file",
+            host.name);
+    return Reply::message(fmt::format(R"sh(#!/bin/sh
+# Attaches the host {} to the system {}. Run it on that host, as root.
+set -e
+failed=0
+{}
+# A vdisk appears once for each login. With several, use it through multipathd.
+exit "$failed")sh",
+                                      host.name, job.settings.system_name, logins));
+}
+
+}  // namespace svc::mgmt

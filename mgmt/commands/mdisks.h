@@ -1,0 +1,26 @@
+// What the commands for mdisks, pools and vdisks share.
+#pragma once
+
+#include "mgmt/job.h"
+
+namespace svc::mgmt {
+
+// Takes up new disks, and forgets unmanaged ones that are gone if `forget_absent`.
+void detect_mdisks(Job& job, bool forget_absent);
+
+struct MdiskView {
+    const Mdisk* mdisk;
+    backend::MdiskStatus status;
+};
+
+std::vector<MdiskView> with_status(Job& job, const std::vector<const Mdisk*>& mdisks);
+std::string_view state_text(backend::MdiskState state);
+// Takes an mdisk that is unmanaged and online, or refuses.
+MdiskView take_unmanaged(Job& job, const std::string& name);
+
+// A copy to commit, before `release` hands the disk back.
+Mdisk as_unmanaged(Mdisk mdisk);
+// Never throws: the configuration is already as it should be, so a failure is only logged.
+void release(Job& job, const std::vector<Mdisk>& mdisks);
+
+}  // namespace svc::mgmt

@@ -1,0 +1,294 @@
+// Pools, and the mdisks in them.
+#include "mgmt/commands/pools.h"
+
+#include <bit>
+
+#include "mgmt/commands/mdisks.h"
+#include "mgmt/commands/subjects.h"
+#include "mgmt/commands/vdisks.h"
+
+namespace svc::mgmt {
+namespace {
+
+constexpr uint64_t min_extent_bytes = 16 * mib;
+constexpr uint64_t max_extent_bytes = 8 * gib;
+
+uint64_t extent_size(const Arguments& arguments) {
+    const uint64_t bytes = parse_size(arguments.text("ext"), mib).value_or(0);
+    if (bytes < min_extent_bytes || bytes > max_extent_bytes || !std::has_single_bit(bytes))
+        throw Refusal(Code::invalid_value, "-ext takes a power of two from 16 to 8192, in MiB, not \"{}\"",
+                      arguments.text("ext"));
+    return bytes;
+}
+
+void check_extent_count(Job& job, const std::vector<Mdisk>& mdisks) {
+    uint64_t extents = job.space().extents();
+    for (const Mdisk& mdisk : mdisks) {
+        const uint64_t own = layout_of(mdisk.disk).extents;
+        if (own == 0)
+            throw Refusal(Code::unsuitable_object,
+                          "The mdisk {} has {}, too little for its maps and one extent of {} MiB", mdisk.name,
+                          capacity_text(mdisk.disk.sectors * sector_bytes), mdisk.disk.extent_bytes / mib);
+        extents += own;
+    }
+    if (extents > max_extents)
+        throw Refusal(
+            Code::limit_reached,
+            "A system may have at most {} extents, and this would make {}; use a pool with a larger -ext",
+            max_extents, extents);
+}
+
+// Those of -mdisk, as they will be in the pool.
+std::vector<Mdisk> take_new_members(Job& job, const Pool& pool, const Arguments& arguments) {
+    std::vector<Mdisk> mdisks;
+    for (const std::string& name : arguments.list("mdisk")) {
+        if (const Mdisk& named = job.config.mdisks.named(name); job.has_claimed(named))
+            throw Refusal(Code::conflicting_options, "The mdisk {} is named twice", named.name);
+        const auto [unmanaged, status] = take_unmanaged(job, name);
+        Mdisk& mdisk = mdisks.emplace_back(*unmanaged);
+        mdisk.pool = pool.serial;
+        mdisk.disk.sectors = status.sectors;
+        mdisk.disk.extent_bytes = pool.extent_bytes;
+    }
+    check_extent_count(job, mdisks);
+    return mdisks;
+}
+
+// Labels the mdisks and commits them with what `finish` adds. If anything fails, they are handed back.
+void manage(Job& job, std::vector<Mdisk>& mdisks, bool force,
+            const std::function<void(Transaction&)>& finish) {
+    std::vector<Mdisk> labelled;
+    try {
+        job.with_back_end([&](backend::Backend& back_end) {
+            for (const Mdisk& mdisk : mdisks)
+                if (const std::string content = force ? "" : back_end.probe(mdisk.serial); !content.empty())
+                    throw Refusal(Code::unsuitable_object,
+                                  "The mdisk {} holds {}; give -force to overwrite it, or import it with "
+                                  "mkvdisk -vtype image",
+                                  mdisk.name, content);
+            for (Mdisk& mdisk : mdisks) {
+                mdisk.disk = back_end.manage(mdisk.serial, mdisk.disk.extent_bytes);
+                labelled.push_back(as_unmanaged(mdisk));
+            }
+        });
+        check_extent_count(job, mdisks);
+        Transaction transaction;
+        finish(transaction);
+        for (const Mdisk& mdisk : mdisks) transaction.put(mdisk);
+        job.commit(transaction);
+    } catch (const Error&) {
+        release(job, labelled);
+        throw;
+    }
+}
+
+void add_members(Job& job, const std::vector<Mdisk>& mdisks) {
+    for (const Mdisk& mdisk : mdisks) job.space().add_mdisk(mdisk);
+    job.on_shard([&] {
+        for (const Mdisk& mdisk : mdisks) job.storage().add_to_pool(mdisk);
+    });
+}
+
+// Once their leaving is committed. Returns them as they now are, for `release`.
+std::vector<Mdisk> remove_members(Job& job, std::vector<Mdisk> mdisks) {
+    job.on_shard([&] {
+        for (const Mdisk& mdisk : mdisks) job.storage().remove_from_pool(mdisk);
+    });
+    for (Mdisk& mdisk : mdisks) {
+        job.space().remove_mdisk(mdisk);
+        mdisk = as_unmanaged(mdisk);
+    }
+    return mdisks;
+}
+
+Reply mkmdiskgrp(Job& job, const Arguments& arguments) {
+    Pool pool{job.new_object(job.config.pools, arguments), extent_size(arguments)};
+    std::vector<Mdisk> mdisks = take_new_members(job, pool, arguments);
+    manage(job, mdisks, arguments.has("force"), [&](Transaction& transaction) {
+        // Other pools may have been made during the wait.
+        const Object label = job.new_object(job.config.pools, arguments);
+        pool.id = label.id;
+        pool.name = label.name;
+        transaction.put(pool);
+    });
+    job.space().add_pool(pool);
+    job.on_shard([&] { job.storage().add_pool(pool); });
+    add_members(job, mdisks);
+    return Reply::created("MDisk Group", pool.id);
+}
+
+Reply addmdisk(Job& job, const Arguments& arguments) {
+    const Pool& pool = job.use(job.config.pools.named(arguments.object()));
+    std::vector<Mdisk> mdisks = take_new_members(job, pool, arguments);
+    manage(job, mdisks, arguments.has("force"), [](Transaction&) {});
+    add_members(job, mdisks);
+    return {};
+}
+
+Reply rmmdisk(Job& job, const Arguments& arguments) {
+    const Pool& pool = job.take(job.config.pools.named(arguments.object()));
+    std::vector<Mdisk> mdisks;
+    Transaction transaction;
+    for (const std::string& name : arguments.list("mdisk")) {
+        const Mdisk& mdisk = job.config.mdisks.named(name);
+        if (job.has_claimed(mdisk))
+            throw Refusal(Code::conflicting_options, "The mdisk {} is named twice", mdisk.name);
+        job.take(mdisk);
+        if (mdisk.pool != pool.serial)
+            throw Refusal(Code::unsuitable_object, "The mdisk {} is not in the pool {}", mdisk.name,
+                          pool.name);
+        if (mdisk.disk.mode == backend::MdiskMode::image ||
+            job.space().allocator(pool.serial).in_use(mdisk.serial))
+            throw Refusal(
+                Code::pool_in_use,
+                "The mdisk {0} holds vdisks' data, which this release cannot move; remove the vdisks that "
+                "\"lsvdiskextent -filtervalue mdisk_name={0}\" lists",
+                mdisk.name);
+        mdisks.push_back(mdisk);
+        transaction.put(as_unmanaged(mdisk));
+    }
+    job.commit(transaction);
+    release(job, remove_members(job, mdisks));
+    return {};
+}
+
+Reply chmdiskgrp(Job& job, const Arguments& arguments) {
+    Pool pool = job.take(job.config.pools.named(arguments.object()));
+    apply_name(pool, job.config.pools, arguments);
+    job.commit(Transaction().put(pool));
+    return {};
+}
+
+Reply rmmdiskgrp(Job& job, const Arguments& arguments) {
+    const Pool pool = job.take(job.config.pools.named(arguments.object()));
+    Transaction transaction;
+    std::vector<Vdisk> vdisks;
+    for (const Vdisk* vdisk : job.config.vdisks_of(pool)) {
+        if (vdisk->image_mdisk != 0)
+            throw Refusal(Code::pool_in_use,
+                          "The pool {} has the image-mode vdisk {}; hand that back with rmvdisk first",
+                          pool.name, vdisk->name);
+        if (!arguments.has("force"))
+            throw Refusal(
+                Code::pool_in_use,
+                "The pool {} still has vdisks, such as {}; remove them, or give -force to destroy them",
+                pool.name, vdisk->name);
+        vdisks.push_back(job.take(*vdisk));
+        erase_vdisk(transaction, job.config, *vdisk);
+    }
+    std::vector<Mdisk> mdisks;
+    for (const Mdisk* mdisk : job.config.mdisks_of(pool)) {
+        mdisks.push_back(job.take(*mdisk));
+        transaction.put(as_unmanaged(*mdisk));
+    }
+    job.commit(transaction.erase(pool));
+    tear_down(job, vdisks);
+    mdisks = remove_members(job, mdisks);
+    job.space().remove_pool(pool);
+    job.on_shard([&] { job.storage().remove_pool(pool); });
+    release(job, mdisks);
+    return {};
+}
+
+Row pool_row(Job& job, const Pool& pool) {
+    const std::vector<const Mdisk*> mdisks = job.config.mdisks_of(pool);
+    backend::MdiskState worst = backend::MdiskState::online;
+    for (const MdiskView& view : with_status(job, mdisks)) worst = std::max(worst, view.status.state);
+    const PoolUsage usage = usage_of(job, pool);
+    Row row;
+    row.add("id", pool.id)
+        .add("name", pool.name)
+        .add("status", state_text(worst))
+        .add("mdisk_count", mdisks.size())
+        .add("vdisk_count", job.config.vdisks_of(pool).size())
+        .add_capacity("capacity", usage.capacity)
+        .add("extent_size", pool.extent_bytes / mib)
+        .add_capacity("free_capacity", usage.free)
+        .add_capacity("virtual_capacity", usage.virtual_capacity)
+        .add_capacity("used_capacity", usage.virtual_capacity)
+        .add_capacity("real_capacity", usage.virtual_capacity)
+        .add("overallocation", usage.overallocation())
+        .add("warning", "0")
+        .add("easy_tier", "off")
+        .add("easy_tier_status", "inactive")
+        .add("compression_active", "no")
+        .add("parent_mdisk_grp_id", pool.id)
+        .add("parent_mdisk_grp_name", pool.name)
+        .add("type", "parent")
+        .add("encrypt", "no")
+        .add("site_id", "")
+        .add("site_name", "")
+        .add("data_reduction", "no");
+    return row;
+}
+
+Reply lsmdiskgrp(Job& job, const Arguments& arguments) {
+    std::vector<Row> rows;
+    for (const Pool* pool : chosen(job.config.pools, arguments)) rows.push_back(pool_row(job, *pool));
+    return listing(arguments, std::move(rows));
+}
+
+}  // namespace
+
+PoolUsage& PoolUsage::operator+=(const PoolUsage& other) {
+    capacity += other.capacity;
+    free += other.free;
+    virtual_capacity += other.virtual_capacity;
+    return *this;
+}
+
+PoolUsage usage_of(Job& job, const Pool& pool) {
+    PoolUsage usage;
+    for (const Mdisk* mdisk : job.config.mdisks_of(pool)) {
+        const MdiskSpace space = job.space().of(*mdisk);
+        usage += {space.capacity, space.free};
+    }
+    for (const Vdisk* vdisk : job.config.vdisks_of(pool)) usage.virtual_capacity += vdisk->bytes();
+    return usage;
+}
+
+Subject pool_commands() {
+    const Option mdisks{"mdisk", "MDISK:...", "The mdisks.", Need::required};
+    const Option overwrite{
+        "force", "", "Even an mdisk that holds a file system or another system's label, which is lost."};
+    return {"Pools",
+            {
+                {"mkmdiskgrp",
+                 "Make a pool.",
+                 Role::administrator,
+                 {{"name", "NAME", "By default `mdiskgrp` and a number."},
+                  {"ext", "MIB", "The extent size: a power of two from 16 to 8192.", Need::required},
+                  {"mdisk", "MDISK:...", "Its first mdisks."},
+                  overwrite},
+                 {},
+                 mkmdiskgrp},
+                {"addmdisk",
+                 "Add mdisks to a pool.",
+                 Role::administrator,
+                 {mdisks, overwrite},
+                 {"POOL"},
+                 addmdisk},
+                {"rmmdisk",
+                 "Take mdisks out of a pool. One that a vdisk uses is refused.",
+                 Role::administrator,
+                 {mdisks,
+                  {"force", "", "Accepted, as SVC's clients send it; data cannot be moved off an mdisk."}},
+                 {"POOL"},
+                 rmmdisk},
+                {"chmdiskgrp",
+                 "Rename a pool.",
+                 Role::administrator,
+                 {{"name", "NAME", "The new name.", Need::required}},
+                 {"POOL"},
+                 chmdiskgrp},
+                {"rmmdiskgrp",
+                 "Remove a pool, and make its mdisks unmanaged.",
+                 Role::administrator,
+                 {{"force", "", "Even if it has vdisks, which are unmapped and destroyed."}},
+                 {"POOL"},
+                 rmmdiskgrp},
+                {"lsmdiskgrp", "List pools.", Role::monitor, {}, {"POOL", Need::optional}, lsmdiskgrp},
+            }};
+}
+
+}  // namespace svc::mgmt

@@ -1,0 +1,47 @@
+// The parts of the command table, one to a file, and what those files share.
+#pragma once
+
+#include "mgmt/command.h"
+#include "mgmt/registry.h"
+
+namespace svc::mgmt {
+
+Subject system_commands();
+Subject mdisk_commands();
+Subject pool_commands();
+Subject vdisk_commands();
+Subject host_commands();
+Subject host_cluster_commands();
+Subject mapping_commands();
+Subject diagnosis_commands();
+
+inline constexpr std::string_view io_group_name = "io_grp0";
+
+// The objects that a listing is about: the one that it names, or all.
+template <class T>
+std::vector<const T*> chosen(const Registry<T>& registry, const Arguments& arguments) {
+    if (arguments.operand()) return {&registry.named(arguments.object(), Code::no_such_object)};
+    std::vector<const T*> objects;
+    objects.reserve(registry.size());
+    for (const auto& [id, object] : registry.by_id()) objects.push_back(&object);
+    return objects;
+}
+
+inline bool wants_details(const Arguments& arguments) {
+    return arguments.operand() && !arguments.has("filtervalue");
+}
+
+inline Reply listing(const Arguments& arguments, std::vector<Row> rows) {
+    return wants_details(arguments) ? Reply::details(std::move(rows)) : Reply::list(std::move(rows));
+}
+
+// The fields that point to another object, which are empty if there is none.
+inline std::string id_text(const Object* object) {
+    return object != nullptr ? std::to_string(object->id) : "";
+}
+inline std::string name_text(const Object* object) { return object != nullptr ? object->name : ""; }
+
+// Refuses an -iogrp or -node that is not this system's only one.
+void check_placement(const Job& job, const Arguments& arguments);
+
+}  // namespace svc::mgmt

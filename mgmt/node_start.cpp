@@ -1,0 +1,137 @@
+// Node: from the stored configuration to serving hosts. No command runs yet.
+#include "cache/cache.h"
+#include "core/log.h"
+#include "mgmt/commands/mdisks.h"
+#include "mgmt/events.h"
+#include "mgmt/node.h"
+
+namespace svc::mgmt {
+namespace {
+
+backend::BackendConfig back_end_config(const Settings& settings, const System& system) {
+    // Arrays tell nodes apart by this number, those of different systems too.
+    const uint64_t unique_node = system.id + node_id;
+    backend::BackendConfig config{.system_id = system.id, .node_id = unique_node, .paths = settings.paths};
+    config.timeouts = settings.timeouts;
+    config.initiator_name = settings.initiator_name;
+    return config;
+}
+
+void mark_corrupt(Transaction& transaction, Vdisk vdisk) {
+    vdisk.corrupt = true;
+    transaction.put(vdisk);
+}
+
+}  // namespace
+
+void Node::start() {
+    events_.name_object({.id = node_id, .name = settings_.name});
+    const auto name_all = [this](const auto& registry) {
+        for (const auto& [id, object] : registry.by_id()) events_.name_object(object);
+    };
+    name_all(config_.mdisks);
+    name_all(config_.pools);
+    name_all(config_.vdisks);
+    name_all(config_.hosts);
+
+    System system = config_.system;
+    // As a GUID, this one is locally administered and not a group's.
+    if (system.id == 0) system.id = (SystemRandom().next() >> 8) | uint64_t{0x02} << 56;
+    system.srp_ports = place_srp_ports(system, settings_.srp);
+    commit(Transaction().put(system));
+
+    start_back_end();
+    open_cache_memory();
+    start_vdisks();
+    start_hosts();
+    events_.raise(node_started, {}, "svcnode " SVC_VERSION);
+}
+
+void Node::start_back_end() {
+    shard_.reactor().call([this] {
+        storage_ = std::make_unique<Storage>(shard_.reactor(), back_end_config(settings_, config_.system));
+        for (const auto& [id, pool] : config_.pools.by_id()) storage_->add_pool(pool);
+        for (const auto& [id, mdisk] : config_.mdisks.by_id()) {
+            storage_->backend().add(mdisk.disk);
+            if (mdisk.disk.mode == backend::MdiskMode::managed) storage_->add_to_pool(mdisk);
+        }
+    });
+    std::unique_lock lock(mutex_);
+    Job job(*this, lock);
+    detect_mdisks(job, false);
+}
+
+void Node::open_cache_memory() {
+    System system = config_.system;
+    std::string path = fmt::format("{}/svcnode-{:016x}.cache", settings_.memory_dir, system.id);
+    if (system.dirty_cache != 0 && system.cache_path != path &&
+        ::access(system.cache_path.c_str(), F_OK) == 0) {
+        log::warning("the cache stays at {} until after a clean stop", system.cache_path);
+        path = system.cache_path;
+    }
+    SystemRandom random;
+    memory_ = std::make_unique<cache::CacheMemory>(
+        cache::CacheMemory::Options{path, directory_.cache_dump(), settings_.cache_bytes, system.dirty_cache},
+        random);
+
+    // What counts is the promise under which the writes were acknowledged, not today's setting.
+    Transaction transaction;
+    if (memory_->lost() && system.cache_had_ups)
+        for (const auto& [id, vdisk] : config_.vdisks.by_id())
+            if (vdisk.cached) mark_corrupt(transaction, vdisk);
+    if (memory_->lost())
+        events_.raise(cache_lost, {},
+                      system.cache_had_ups
+                          ? "cached vdisks are offline until recovervdisk"
+                          : "as after a power cut, writes that no host had flushed may be gone");
+    system.cache_had_ups = settings_.ups || (system.cache_had_ups && system.dirty_cache == memory_->id());
+    system.dirty_cache = memory_->id();
+    system.cache_path = path;
+    commit(transaction.put(system));
+}
+
+void Node::start_vdisks() {
+    std::map<uint64_t, std::vector<std::byte>> states;
+    std::vector<StoreChange> orphans;  // Saved by a host while its vdisk was being removed.
+    for (DiskState& state : load_all<DiskState>(*store_)) {
+        if (config_.vdisks.contains(state.serial))
+            states[state.serial] = std::move(state.bytes);
+        else
+            orphans.push_back({DiskState::kind, state.serial});
+    }
+    store_->commit(orphans);
+
+    shard_.reactor().call([&] {
+        storage_->open_cache(*memory_);
+        front_end_ = std::make_unique<FrontEnd>(shard_.reactor(), storage_->cache().parameter_buffers(),
+                                                disk_states_, config_.system);
+        for (const auto& [id, vdisk] : config_.vdisks.by_id()) {
+            scsi::DiskConfig disk = storage_->add_vdisk(vdisk);
+            disk.saved_state = std::move(states[vdisk.serial]);
+            front_end_->scsi().add_disk(disk);
+        }
+        storage_->cache().recover([this](const std::vector<uint64_t>& serials) {
+            Transaction transaction;
+            for (const uint64_t serial : serials) mark_corrupt(transaction, config_.vdisks.at(serial));
+            commit(transaction);
+        });
+    });
+    recovered_ = true;
+    for (const auto& [id, vdisk] : config_.vdisks.by_id())
+        if (vdisk.corrupt)
+            events_.raise(vdisk_corrupt, {EventObject::Type::vdisk, vdisk.serial},
+                          "run recovervdisk, then check or restore its data");
+}
+
+void Node::start_hosts() {
+    shard_.reactor().call([this] {
+        for (const auto& [id, host] : config_.hosts.by_id()) {
+            front_end_->set_host(host);
+            for (const auto& [lun, mapping] : config_.luns_of(host))
+                front_end_->scsi().map(host.serial, lun, mapping.vdisk);
+        }
+        front_end_->listen(settings_, config_.system, memory_->pages());
+    });
+}
+
+}  // namespace svc::mgmt

@@ -1,0 +1,42 @@
+// Why a command was not carried out. The codes are SVC's, and its clients steer by them.
+#pragma once
+
+#include <cstdint>
+
+#include "core/error.h"
+
+namespace svc::mgmt {
+
+enum class Code : uint16_t {
+    object_missing = 5701,
+    option_missing = 5707,
+    unknown_option = 5709,
+    conflicting_options = 5713,
+    unsuitable_object = 5753,  // Also for an object that an action names and that does not exist.
+    no_such_object = 5754,     // From a listing.
+    invalid_value = 5767,
+    failed = 5786,  // By a fault of the node or its back end, not of the command.
+    limit_reached = 5805,
+    pool_in_use = 5822,
+    vdisk_in_use = 5840,
+    not_mapped = 5842,
+    no_space = 5860,
+    host_has_mappings = 5871,
+    already_mapped = 5878,
+    lun_taken = 5879,
+    already_exists = 6035,
+    mapped_elsewhere = 6071,
+    bad_name = 6527,
+    bad_port_name = 6578,
+    unknown_command = 7205,
+};
+
+class Refusal : public Error {
+public:
+    template <class... Arguments>
+    Refusal(Code code, fmt::format_string<Arguments...> format, Arguments&&... arguments)
+        : Error("CMMVC{}E {}", static_cast<unsigned>(code),
+                fmt::vformat(format, fmt::make_format_args(arguments...))) {}
+};
+
+}  // namespace svc::mgmt

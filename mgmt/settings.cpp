@@ -1,0 +1,310 @@
+#include "mgmt/settings.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+#include <map>
+
+#include "core/error.h"
+#include "core/file_descriptor.h"
+#include "drivers/backend/backend.h"
+
+namespace svc::mgmt {
+namespace {
+
+constexpr uint64_t max_file_bytes = 16 * mib;
+constexpr uint64_t min_cache_bytes = 8 * mib;
+constexpr uint64_t max_cache_bytes = 4 * tib;
+constexpr size_t max_listeners = 64;  // Of one transport.
+constexpr uint16_t iscsi_port = 3260;
+constexpr uint16_t srp_port = 5555;
+
+// A key's value, read as one type or another. Each way of reading throws Error, which goes after the key.
+class Value {
+public:
+    Value(const toml::node& node, const std::filesystem::path& directory, uint32_t& line)
+        : node_(node), directory_(directory), line_(line) {}
+
+    std::string text() const {
+        if (!node_.is_string()) throw Error("must be text in quotes");
+        std::string text(trimmed(node_.as_string()->get()));
+        if (text.empty()) throw Error("is empty");
+        if (text.find('\0') != std::string::npos) throw Error("holds a NUL character");
+        return text;
+    }
+
+    std::string name() const {
+        if (!is_object_name(text())) throw Error("\"{}\" will not do, as {}", text(), object_name_rule);
+        return text();
+    }
+
+    std::string iscsi_name() const {
+        if (auto name = parse_iscsi_name(text())) return *name;
+        throw Error("\"{}\" will not do, as {}", text(), iscsi_name_rule);
+    }
+
+    std::string path() const { return (directory_ / local_path()).lexically_normal(); }
+
+    std::string disk_pattern() const {
+        std::string pattern = text();
+        if (!backend::is_url(pattern)) pattern = (glob_escaped(directory_) / local_path()).lexically_normal();
+        backend::check_pattern(pattern);
+        return pattern;
+    }
+
+    bool boolean() const {
+        if (!node_.is_boolean()) throw Error("must be true or false, without quotes");
+        return node_.as_boolean()->get();
+    }
+
+    uint64_t number(int64_t most) const {
+        const int64_t number = node_.value_exact<int64_t>().value_or(-1);
+        if (number < 0 || number > most)
+            throw Error("must be a whole number from 0 to {}, without quotes", most);
+        return static_cast<uint64_t>(number);
+    }
+
+    uint64_t size(uint64_t least, uint64_t most) const {
+        const auto bytes = node_.is_integer() ? number(INT64_MAX) : parse_size(node_.value_or(""));
+        if (!bytes) throw Error("must be a size in quotes, such as \"512MiB\" or \"4GiB\"");
+        if (*bytes < least || *bytes > most)
+            throw Error("is {} bytes, but must be from \"{}MiB\" to \"{}TiB\"", *bytes, least / mib,
+                        most / tib);
+        return *bytes;
+    }
+
+    Nanos duration(Nanos least) const {
+        static const std::map<std::string, Nanos> units{{"ms", millisecond},  {"s", second},
+                                                        {"sec", second},      {"m", 60 * second},
+                                                        {"min", 60 * second}, {"h", 3600 * second}};
+        const std::string typed = node_.is_string() ? lower_case(text()) : "";
+        double count = 0;
+        const auto [rest, error] = std::from_chars(typed.data(), typed.data() + typed.size(), count);
+        const auto unit = units.find(std::string(trimmed(rest)));
+        if (error != std::errc() || unit == units.end())
+            throw Error("must be a time with its unit, in quotes, such as \"500ms\" or \"10s\"");
+        const double time = count * static_cast<double>(unit->second);
+        if (!(time >= static_cast<double>(least) && time <= 24.0 * 3600 * second))
+            throw Error("must be from \"{}ms\" to \"24h\"", least / millisecond);
+        return static_cast<Nanos>(time);
+    }
+
+    // A lone value stands for a list of one. Errors get the line of the item.
+    template <class Visit>
+    void for_each(Visit visit) const {
+        if (!node_.is_array()) return visit(*this);
+        for (const toml::node& item : *node_.as_array()) {
+            line_ = item.source().begin.line;
+            visit(Value(item, directory_, line_));
+        }
+    }
+
+    template <class Address>
+    std::vector<Address> addresses(uint16_t default_port) const {
+        std::vector<Address> list;
+        for_each([&](const Value& item) {
+            const Address address = Address::parse(item.text(), default_port);
+            for (const Address& earlier : list)
+                if (earlier.text() == address.text()) throw Error("names {} twice", address.text());
+            if (list.size() == max_listeners) throw Error("may have at most {} addresses", max_listeners);
+            list.push_back(address);
+        });
+        return list;
+    }
+
+private:
+    std::string local_path() const {
+        if (text().starts_with('~'))
+            throw Error("starts with ~, which only a shell expands; write it in full");
+        return text();
+    }
+
+    // Only what the admin typed is a pattern, not the name of the folder that the file happens to be in.
+    static std::filesystem::path glob_escaped(const std::string& directory) {
+        std::string escaped;
+        for (const char letter : directory) {
+            if (std::string_view("*?[]{}\\").find(letter) != std::string_view::npos) escaped += '\\';
+            escaped += letter;
+        }
+        return escaped;
+    }
+
+    const toml::node& node_;
+    const std::filesystem::path& directory_;
+    uint32_t& line_;
+};
+
+void read_cores(Settings& settings, const Value& value) {
+    value.for_each([&settings](const Value& core) {
+        if (settings.core) throw Error("names more than one core, and this release runs one shard; keep one");
+        settings.core = static_cast<uint32_t>(core.number(CPU_SETSIZE - 1));
+    });
+}
+
+void read_iser(Settings& settings, const Value& value) {
+    settings.iser = value.addresses<rdma::Address>(iscsi_port);
+    for (const rdma::Address& address : settings.iser)
+        if (address.native)
+            throw Error("needs IP addresses; on InfiniBand, give that of the IPoIB interface");
+}
+
+void read_paths(Settings& settings, const Value& value) {
+    value.for_each([&settings](const Value& item) { settings.paths.push_back(item.disk_pattern()); });
+}
+
+struct Key {
+    std::string_view name;
+    void (*read)(Settings& to, const Value& value);
+    std::string_view missing_feature = {};  // If there is no `read`.
+};
+
+constexpr auto keys = std::to_array<Key>({
+    {"name", [](Settings& to, const Value& value) { to.name = value.name(); }},
+    {"state_dir", [](Settings& to, const Value& value) { to.state_dir = value.path(); }},
+    {"cores", read_cores},
+    {"cache.size",
+     [](Settings& to, const Value& value) { to.cache_bytes = value.size(min_cache_bytes, max_cache_bytes); }},
+    {"cache.ups", [](Settings& to, const Value& value) { to.ups = value.boolean(); }},
+    {"cache.memory_dir", [](Settings& to, const Value& value) { to.memory_dir = value.path(); }},
+    {"listen.iscsi",
+     [](Settings& to, const Value& value) { to.iscsi = value.addresses<SocketAddress>(iscsi_port); }},
+    {"listen.iser", read_iser},
+    {"listen.srp",
+     [](Settings& to, const Value& value) { to.srp = value.addresses<rdma::Address>(srp_port); }},
+    {"backend.paths", read_paths},
+    {"backend.initiator_name",
+     [](Settings& to, const Value& value) { to.initiator_name = value.iscsi_name(); }},
+    {"backend.io_timeout",
+     [](Settings& to, const Value& value) { to.timeouts.io = value.duration(100 * millisecond); }},
+    {"backend.no_path_timeout",
+     [](Settings& to, const Value& value) { to.timeouts.no_path = value.duration(0); }},
+    {"backend.probe_interval",
+     [](Settings& to, const Value& value) { to.timeouts.probe = value.duration(10 * millisecond); }},
+    {"cluster.name", [](Settings& to, const Value& value) { to.system_name = value.name(); }},
+    {"listen.rest", nullptr, "the REST interface"},
+    {"listen.metrics", nullptr, "metrics"},
+    {"fabric.listen", nullptr, "links between nodes"},
+    {"fabric.provider", nullptr, "links between nodes"},
+    {"cluster.etcd", nullptr, "clusters"},
+    {"cluster.io_group", nullptr, "clusters"},
+    {"cluster.lease", nullptr, "clusters"},
+});
+
+bool is_section(const std::string& name) {
+    return std::any_of(keys.begin(), keys.end(),
+                       [&name](const Key& key) { return key.name.starts_with(name + "."); });
+}
+
+std::string_view last_part(std::string_view name) { return name.substr(name.rfind('.') + 1); }
+
+std::string advice_for_unknown(const std::string& name) {
+    std::vector<std::string> known;
+    for (const Key& key : keys) {
+        const std::string section(key.name.substr(0, key.name.find('.')));
+        if (last_part(key.name) == last_part(name))
+            return section == key.name ? "; it belongs at the top, before any [section]"
+                                       : fmt::format("; it belongs under [{}]", section);
+        known.insert(known.end(), {std::string(key.name), section});
+    }
+    const std::string advice = suggestion(name, known);
+    return advice.empty() ? "; docs/configuration.md lists the keys" : advice;
+}
+
+class Reader {
+public:
+    explicit Reader(const std::string& path)
+        : path_(path), directory_(std::filesystem::absolute(path).parent_path()) {}
+
+    Settings read(const toml::table& document) {
+        read_table(document, "");
+        std::vector<std::string> lines;
+        for (const auto& [line, mistake] : mistakes_)
+            lines.push_back(fmt::format("{}:{}: {}", path_, line, mistake));
+        if (!lines.empty()) throw Error("{}", joined(lines, "\n"));
+        if (settings_.state_dir.empty())
+            throw Error("{}: state_dir is missing; add a first line such as state_dir = \"/var/lib/svcnode\"",
+                        path_);
+        if (settings_.system_name.empty()) settings_.system_name = settings_.name;
+        return settings_;
+    }
+
+private:
+    void read_table(const toml::table& table, const std::string& prefix) {
+        for (const auto& [key, node] : table) {
+            const std::string name = prefix + std::string(key.str());
+            uint32_t line = key.source().begin.line;
+            try {
+                if (!is_section(name))
+                    read_key(name, Value(node, directory_, line));
+                else if (node.is_table())
+                    read_table(*node.as_table(), name + ".");
+                else
+                    throw Error("is a section; write [{}] on a line of its own, with its keys below", name);
+            } catch (const Error& error) {
+                if (mistakes_.size() < max_mistakes) mistakes_.emplace(line, name + " " + error.what());
+            }
+        }
+    }
+
+    void read_key(const std::string& name, const Value& value) {
+        const auto* key =
+            std::find_if(keys.begin(), keys.end(), [&name](const Key& each) { return each.name == name; });
+        if (key == keys.end()) throw Error("is not a known key{}", advice_for_unknown(name));
+        if (key->read == nullptr)
+            throw Error("is for {}, which this release does not have; remove it", key->missing_feature);
+        key->read(settings_, value);
+    }
+
+    static constexpr size_t max_mistakes = 20;
+
+    const std::string path_;
+    const std::filesystem::path directory_;
+    Settings settings_;
+    std::multimap<uint32_t, std::string> mistakes_;  // By line.
+};
+
+std::string read_file(const std::string& path) {
+    const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    std::string text;
+    std::array<char, 65536> block{};
+    for (ssize_t count = 1; count != 0;) {
+        count = file ? ::read(file.get(), block.data(), block.size()) : -1;
+        if (count < 0) throw Error("cannot read {}: {}", path, errno_text(errno));
+        text.append(block.data(), static_cast<size_t>(count));
+        if (text.size() > max_file_bytes)
+            throw Error("{} is over {} MiB, too large for a configuration file", path, max_file_bytes / mib);
+    }
+    return text;
+}
+
+}  // namespace
+
+Settings parse_settings(std::string_view text, const std::string& path) {
+    try {
+        return Reader(path).read(toml::parse(text));
+    } catch (const toml::parse_error& error) {
+        throw Error("{}:{}: {}; the file must be TOML in UTF-8, with text and sizes in straight quotes", path,
+                    error.source().begin.line, error.description());
+    }
+}
+
+Settings read_settings(const std::string& path) { return parse_settings(read_file(path), path); }
+
+std::string settings_summary(const Settings& settings) {
+    std::string text = fmt::format(
+        "name {}\nsystem {}\nstate_dir {}\ncore {}\ncache {} MiB in {}, {} a UPS\n", settings.name,
+        settings.system_name, settings.state_dir, settings.core ? std::to_string(*settings.core) : "any",
+        settings.cache_bytes / mib, settings.memory_dir, settings.ups ? "with" : "without");
+    for (const auto& address : settings.iscsi) text += fmt::format("iscsi {}\n", address.text());
+    for (const auto& address : settings.iser) text += fmt::format("iser {}\n", address.text());
+    for (const auto& address : settings.srp) text += fmt::format("srp {}\n", address.text());
+    for (const std::string& path : settings.paths)
+        text += fmt::format("path {}\n", backend::is_url(path) ? "(an iSCSI URL)" : path);
+    return text + "The file is valid.\n";
+}
+
+}  // namespace svc::mgmt

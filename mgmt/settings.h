@@ -1,0 +1,43 @@
+// A node's configuration file, once read and checked.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/socket_address.h"
+#include "drivers/backend/types.h"
+#include "drivers/rdma/address.h"
+#include "mgmt/text.h"
+
+namespace svc::mgmt {
+
+// Every path in it is absolute.
+struct Settings {
+    std::string name = "node1";
+    std::string system_name;
+    std::string state_dir;
+    std::optional<uint32_t> core;
+
+    uint64_t cache_bytes = 256 * mib;
+    bool ups = false;
+    std::string memory_dir = "/dev/shm";
+
+    std::vector<SocketAddress> iscsi;
+    std::vector<rdma::Address> iser;
+    std::vector<rdma::Address> srp;
+
+    std::vector<std::string> paths;
+    backend::Timeouts timeouts;
+    std::string initiator_name;  // Empty: the back end makes one up.
+};
+
+// Both throw Error, which names the file, the line and the key of every mistake.
+Settings read_settings(const std::string& path);
+Settings parse_settings(std::string_view text, const std::string& path);
+
+// What `--check` prints. It leaves out array URLs, which may hold passwords.
+std::string settings_summary(const Settings& settings);
+
+}  // namespace svc::mgmt

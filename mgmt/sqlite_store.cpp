@@ -1,0 +1,119 @@
+// The store of a node that is a system of its own.
+#include <fcntl.h>
+#include <sqlite3.h>
+
+#include <mutex>
+
+#include "core/error.h"
+#include "core/file_descriptor.h"
+#include "mgmt/store.h"
+
+namespace svc::mgmt {
+namespace {
+
+// Of the table and of every record in it.
+constexpr int format_version = 1;
+
+class SqliteStore final : public Store {
+public:
+    explicit SqliteStore(std::string path) : path_(std::move(path)) {
+        // SQLite gives its side files the mode of this one.
+        if (!FileDescriptor(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)))
+            throw Error("cannot open {}: {}", path_, errno_text(errno));
+        sqlite3* database = nullptr;
+        const int opened = sqlite3_open_v2(path_.c_str(), &database, SQLITE_OPEN_READWRITE, nullptr);
+        database_.reset(database);
+        check(opened);
+        sqlite3_busy_timeout(database, 10'000);  // Someone may be looking, or taking a backup.
+        const int version = std::stoi(query("PRAGMA user_version").at(0));
+        if (version > format_version)
+            throw Error("{} has format {}, and this svcnode reads only up to {}; run the newer svcnode",
+                        path_, version, format_version);
+        if (const std::string verdict = query("PRAGMA quick_check(1)").at(0); verdict != "ok")
+            throw Error("{} is damaged ({}); restore it from a backup", path_, verdict);
+        execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
+        if (version == 0) create_table();
+    }
+
+    std::vector<std::string> load(std::string_view kind) override {
+        const std::lock_guard lock(mutex_);
+        const Statement select = prepare("SELECT record FROM records WHERE kind = ?1 ORDER BY key");
+        bind(select, 1, kind);
+        return run(select);
+    }
+
+    void commit(const std::vector<StoreChange>& changes) override {
+        const std::lock_guard lock(mutex_);
+        const Statement put = prepare("INSERT OR REPLACE INTO records VALUES (?1, ?2, ?3)");
+        const Statement erase = prepare("DELETE FROM records WHERE kind = ?1 AND key = ?2");
+        execute("BEGIN IMMEDIATE");
+        try {
+            for (const StoreChange& change : changes) {
+                const Statement& statement = change.record ? put : erase;
+                bind(statement, 1, change.kind);
+                check(sqlite3_bind_int64(statement.get(), 2, static_cast<int64_t>(change.key)));
+                if (change.record) bind(statement, 3, *change.record);
+                run(statement);
+            }
+            execute("COMMIT");
+        } catch (const Error&) {
+            sqlite3_exec(database_.get(), "ROLLBACK", nullptr, nullptr, nullptr);
+            throw;
+        }
+    }
+
+private:
+    using Statement = std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>;
+
+    void create_table() {
+        execute(
+            fmt::format("BEGIN; CREATE TABLE records (kind TEXT NOT NULL, key INTEGER NOT NULL, "
+                        "record TEXT NOT NULL, PRIMARY KEY (kind, key)); PRAGMA user_version = {}; COMMIT",
+                        format_version));
+    }
+
+    void check(int result) const {
+        if (result == SQLITE_OK || result == SQLITE_DONE) return;
+        const bool damaged = result == SQLITE_CORRUPT || result == SQLITE_NOTADB;
+        throw Error("cannot use {}: {}{}", path_, sqlite3_errmsg(database_.get()),
+                    damaged ? "; restore it from a backup" : "");
+    }
+
+    void execute(const std::string& sql) {
+        check(sqlite3_exec(database_.get(), sql.c_str(), nullptr, nullptr, nullptr));
+    }
+
+    Statement prepare(const char* sql) {
+        sqlite3_stmt* statement = nullptr;
+        check(sqlite3_prepare_v2(database_.get(), sql, -1, &statement, nullptr));
+        return {statement, sqlite3_finalize};
+    }
+
+    void bind(const Statement& statement, int position, std::string_view text) {
+        check(sqlite3_bind_text64(statement.get(), position, text.data(), text.size(), SQLITE_STATIC,
+                                  SQLITE_UTF8));
+    }
+
+    // The first column of each row.
+    std::vector<std::string> run(const Statement& statement) {
+        std::vector<std::string> values;
+        while (sqlite3_step(statement.get()) == SQLITE_ROW)
+            values.emplace_back(reinterpret_cast<const char*>(sqlite3_column_text(statement.get(), 0)));
+        check(sqlite3_reset(statement.get()));
+        return values;
+    }
+
+    std::vector<std::string> query(const char* sql) { return run(prepare(sql)); }
+
+    const std::string path_;
+    std::mutex mutex_;
+    std::unique_ptr<sqlite3, int (*)(sqlite3*)> database_{nullptr, sqlite3_close};
+};
+
+}  // namespace
+
+std::unique_ptr<Store> open_sqlite_store(const std::string& path) {
+    return std::make_unique<SqliteStore>(path);
+}
+
+}  // namespace svc::mgmt

@@ -1,0 +1,32 @@
+// Where a node keeps what it must not forget: one JSON record per object. It blocks, so no shard calls it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace svc::mgmt {
+
+struct StoreChange {
+    std::string_view kind;
+    uint64_t key = 0;
+    std::optional<std::string> record;  // Nothing erases it.
+};
+
+// For any thread. Failures throw Error.
+class Store {
+public:
+    virtual ~Store() = default;
+    // In the order of their keys.
+    virtual std::vector<std::string> load(std::string_view kind) = 0;
+    // All or nothing, and stable through power loss by the time it returns.
+    virtual void commit(const std::vector<StoreChange>& changes) = 0;
+};
+
+// Creates the file if it is missing, for its owner only, as records hold secrets.
+std::unique_ptr<Store> open_sqlite_store(const std::string& path);
+
+}  // namespace svc::mgmt

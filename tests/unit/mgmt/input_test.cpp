@@ -1,0 +1,129 @@
+// What people type: sizes, the configuration file, command lines and filters.
+#include <catch2/catch.hpp>
+
+#include "mgmt/command.h"
+#include "mgmt/front_end.h"
+#include "mgmt/refusal.h"
+#include "mgmt/settings.h"
+
+using namespace svc;
+using namespace svc::mgmt;
+using Catch::Contains;
+
+namespace {
+
+Settings parse(const std::string& rest) {
+    return parse_settings("state_dir = \"s\"\n" + rest, "/etc/n.toml");
+}
+
+std::string kept_by(std::string_view conditions) {
+    std::vector<Row> rows(3);
+    rows[0].add("id", 2).add("name", "a").add("iscsi_name", "iqn.x:a").add_capacity("capacity", gib);
+    rows[1].add("id", 10).add("name", "ab").add("iscsi_name", "iqn.x:b").add_capacity("capacity", gib + 512);
+    rows[2].add("id", 11).add("name", "B").add("iscsi_name", "").add_capacity("capacity", 2 * mib);
+    filter_rows(rows, conditions);
+    std::string names;
+    for (const Row& row : rows) names += row.find("name")->value + " ";
+    return names;
+}
+
+}  // namespace
+
+TEST_CASE("A size means the same however it is spelled", "[text]") {
+    for (const char* text :
+         {"1GiB", "1g", "1 GiB", " 1gb\r", "1Gi", "1024m", "1.0G", "1073741824", "1073741824b"})
+        CHECK(parse_size(text) == gib);
+    CHECK(parse_size("1.5k") == 1536);
+    for (const char* text : {"", "g", "-1g", "1,5g", "1.2.3g", "0.3k", "1gig", "16384p", "1e9", "1 g b"})
+        CHECK(parse_size(text) == std::nullopt);
+}
+
+TEST_CASE("Only state_dir is required, and paths start at the file", "[settings]") {
+    const Settings settings =
+        parse("[backend]\npaths = \"../d/*.img\"\nio_timeout = \"1.5 S\"\n[listen]\niscsi = \"[::1]\"");
+    CHECK(settings.state_dir == "/etc/s");
+    CHECK(settings.system_name == settings.name);
+    CHECK(settings.paths == std::vector<std::string>{"/d/*.img"});
+    CHECK(settings.timeouts.io == 1500 * millisecond);
+    CHECK(settings.iscsi.at(0).text() == "[::1]:3260");
+    CHECK_THROWS_WITH(parse_settings("", "n.toml"), Contains("state_dir is missing"));
+}
+
+TEST_CASE("A mistake in the file is named, with its line and the way out", "[settings]") {
+    const std::pair<const char*, const char*> cases[] = {
+        {"nmae = \"a\"", "n.toml:2: nmae is not a known key; did you mean name?"},
+        {"[cahce]", "n.toml:2: cahce is not a known key; did you mean cache?"},
+        {"size = \"1g\"", "it belongs under [cache]"},
+        {"[cache]\ncores = [0]", "n.toml:3: cache.cores is not a known key; it belongs at the top"},
+        {"cache = \"1g\"", "cache is a section"},
+        {"[cache]\nsize = 1g", "n.toml:3: "},
+        {"[cache]\nsize = 1024", "cache.size is 1024 bytes"},
+        {"[cache]\nups = \"yes\"", "must be true or false"},
+        {"cores = [0, 1]", "more than one core"},
+        {"cores = [-1]", "whole number"},
+        {"name = \"1st\"", "starts with a letter"},
+        {"[listen]\niscsi = [\"localhost:3260\"]", "numeric IP address"},
+        {"[listen]\niscsi = [\"127.0.0.1\",\n\"127.0.0.1:3260\"]",
+         "n.toml:4: listen.iscsi names 127.0.0.1:3260 twice"},
+        {"[listen]\nrest = \"127.0.0.1:7443\"",
+         "listen.rest is for the REST interface, which this release does not"},
+        {"[cluster]\netcd = []", "does not have"},
+        {"[fabric]\nprovider = \"tcp\"", "does not have"},
+        {"[backend]\nio_timeout = 10", "with its unit"},
+        {"[backend]\nio_timeout = \"nan s\"", "must be from"},
+        {"[backend]\npaths = [\"~/disk\"]", "only a shell expands"},
+    };
+    for (const auto& [text, reason] : cases) CHECK_THROWS_WITH(parse(text), Contains(reason));
+}
+
+TEST_CASE("An SRP port keeps its number when the list around it changes", "[settings]") {
+    const auto address = [](const char* text) { return rdma::Address::parse(text, 5555); };
+    System system;
+    system.srp_ports = place_srp_ports(system, {address("192.0.2.1"), address("192.0.2.2")});
+    system.srp_ports = place_srp_ports(system, {address("192.0.2.2"), address("192.0.2.3")});
+    CHECK(system.srp_ports == std::vector<std::string>{"192.0.2.3:5555", "192.0.2.2:5555"});
+}
+
+TEST_CASE("Options come in any order and letter case", "[arguments]") {
+    const Arguments arguments(
+        {"svctask", "MkVdisk", "-UNIT", "GB", "--json", "-size", "2", "-cache", "None", "-mdiskgrp", "p"});
+    CHECK(arguments.size() == 2 * gib);
+    CHECK(arguments.text("cache") == "none");
+    CHECK(arguments.format().json);
+    CHECK(Arguments({"chhost", "-chapsecret", "-starts-with-a-dash", "h"}).text("chapsecret") ==
+          "-starts-with-a-dash");
+    CHECK_THROWS_WITH(Arguments({"chhost", "-name", "-nochapsecret", "h"}), Contains("-name needs a value"));
+    CHECK_THROWS_WITH(Arguments({"chhost", "-chapsecret=hunter2", "h"}),
+                      Contains("put a space") && !Contains("hunter2"));
+}
+
+TEST_CASE("The table is whole", "[arguments]") {
+    for (const Subject& subject : command_table()) {
+        for (const Command& command : subject.commands) {
+            CAPTURE(command.name);
+            CHECK(&find_command(command.name) == &command);
+            CHECK((command.run != nullptr && command.help.ends_with('.')));
+            CHECK((!command.is_listing() || command.role == Role::monitor));
+        }
+    }
+}
+
+TEST_CASE("Filters compare numbers as numbers and names exactly", "[filter]") {
+    CHECK(kept_by("name=a") == "a ");
+    CHECK(kept_by("name=b").empty());
+    CHECK(kept_by("name=a*:id>9") == "ab ");
+    CHECK(kept_by("name=*b") == "ab ");
+    CHECK(kept_by("iscsi_name=IQN.x:b:id<=10") == "ab ");
+    CHECK(kept_by("iscsi_name=") == "B ");
+    CHECK(kept_by("capacity>=1g") == "a ab ");
+    CHECK(kept_by("capacity>1g") == "ab ");
+    CHECK(kept_by("capacity=2.00MB") == "B ");
+    for (const char* bad : {"", "name", "=a", "capacity>big", "nothing=1"})
+        CHECK_THROWS_AS(kept_by(bad), Refusal);
+}
+
+TEST_CASE("A peer's words cannot forge a line or break JSON", "[reply]") {
+    const Reply reply = Reply::list({Row().add("name", "a\nb\x1b\xff\"")});
+    CHECK(render(reply, {}) == "name\na b \xff\"\n");
+    CHECK(render(reply, {.json = true}) == "[{\"name\":\"a\\nb\\u001b\xef\xbf\xbd\\\"\"}]\n");
+}
