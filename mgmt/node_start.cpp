@@ -1,4 +1,6 @@
 // Node: from the stored configuration to serving hosts. No command runs yet.
+#include <sys/resource.h>
+
 #include "cache/cache.h"
 #include "core/log.h"
 #include "mgmt/commands/mdisks.h"
@@ -17,6 +19,16 @@ backend::BackendConfig back_end_config(const Settings& settings, const System& s
     return config;
 }
 
+// Paths and connections need descriptors, and RDMA pins the cache.
+void raise_limits() {
+    for (const auto resource : {RLIMIT_NOFILE, RLIMIT_MEMLOCK}) {
+        rlimit limit{};
+        getrlimit(resource, &limit);
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(resource, &limit);
+    }
+}
+
 void mark_corrupt(Transaction& transaction, Vdisk vdisk) {
     vdisk.corrupt = true;
     transaction.put(vdisk);
@@ -25,6 +37,7 @@ void mark_corrupt(Transaction& transaction, Vdisk vdisk) {
 }  // namespace
 
 void Node::start() {
+    raise_limits();
     events_.name_object({.id = node_id, .name = settings_.name});
     const auto name_all = [this](const auto& registry) {
         for (const auto& [id, object] : registry.by_id()) events_.name_object(object);

@@ -1,6 +1,5 @@
 // The node's process: its command line, its signals and its exit.
 #include <getopt.h>
-#include <sys/resource.h>
 
 #include <array>
 #include <atomic>
@@ -63,16 +62,6 @@ CommandLine parse_command_line(int count, char** words) {
     return line;
 }
 
-// Paths and connections need descriptors, and RDMA pins the cache.
-void raise_limits() {
-    for (const auto resource : {RLIMIT_NOFILE, RLIMIT_MEMLOCK}) {
-        rlimit limit{};
-        getrlimit(resource, &limit);
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(resource, &limit);
-    }
-}
-
 // Threads inherit the mask, so this comes before the first.
 sigset_t take_signals() {
     std::signal(SIGPIPE, SIG_IGN);
@@ -108,7 +97,6 @@ bool drain(Node& node, std::optional<ControlServer>& control, const sigset_t& si
 }
 
 int serve(const Settings& settings) {
-    raise_limits();
     const sigset_t signals = take_signals();
     std::optional<log::Writer> log_writer(std::in_place);
     Node node(settings);
