@@ -71,8 +71,8 @@ struct Candidate {
 
 struct Registrant {
     InitiatorPort initiator;
-    uint16_t relative_port;  // 0: all target ports.
-    uint64_t key;            // 0 for the holder of a RESERVE.
+    uint16_t relative_port;
+    uint64_t key;  // 0 for the holder of a RESERVE.
     bool holder;
 };
 

@@ -9,6 +9,8 @@
 //   it.
 // SCSI may make the calls of steps 2 and 3 from inside `submit`, which lets immediate data go straight from a
 // receive buffer to its pages. A transport never runs a `done` or calls `retire` from inside those calls.
+// `receive` may also come late, once older tasks have had their data: a transport keeps what the host sent
+// unasked, and never stops reading to wait for it.
 #pragma once
 
 #include <array>
@@ -19,6 +21,7 @@
 #include <string_view>
 
 #include "core/callback.h"
+#include "core/list.h"
 #include "core/page_span.h"
 
 namespace svc::scsi {
@@ -75,7 +78,11 @@ public:
     // Ends the task with no status.
     virtual void drop() = 0;
 
-    Execution* execution = nullptr;  // The SCSI layer's own.
+    // The SCSI layer's own, from `submit` until `retire`.
+    struct Record : ListNode {
+        Task* task = nullptr;
+        Execution* execution = nullptr;
+    } record;
 
 protected:
     ~Task() = default;

@@ -1,0 +1,1 @@
+svc_library(scsi svc_core)

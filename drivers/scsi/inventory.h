@@ -1,0 +1,47 @@
+// All that the server holds. Members go in reverse order, so each may refer to those above it.
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "core/pool.h"
+#include "drivers/scsi/it_nexus.h"
+
+namespace svc::scsi {
+
+inline constexpr uint32_t max_executions = 8192;
+
+struct Host {
+    HostConfig config;
+    std::map<uint32_t, Disk*> luns;
+    List<ItNexus> logins;
+};
+
+struct Inventory {
+    Inventory(Shard& home, BufferSource& parameters, StateStore& state_store, std::string name)
+        : shard(home),
+          parameter_buffers(parameters),
+          store(state_store),
+          node_name(std::move(name)),
+          completions(home.run_queue()),
+          executions(home.run_queue(), max_executions) {
+        reply.reserve(max_io_bytes);
+    }
+
+    Shard& shard;
+    BufferSource& parameter_buffers;
+    StateStore& store;
+    const std::string node_name;
+    Composer reply;  // Lent to one command at a time, between two waits.
+    Completions completions;
+    Pool<Execution> executions;
+    std::map<uint16_t, TargetPort> ports;
+    std::map<uint64_t, Disk> disks;
+    std::map<Uid, Disk*> disk_by_uid;
+    std::map<uint64_t, Host> hosts;
+    std::map<HostPort, Host*> host_by_port;
+    std::list<Candidate> candidates;  // The most recent first.
+    std::map<const ItNexus*, std::unique_ptr<ItNexus>> nexuses;
+};
+
+}  // namespace svc::scsi

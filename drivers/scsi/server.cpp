@@ -1,0 +1,184 @@
+#include "drivers/scsi/server.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "drivers/scsi/inventory.h"
+
+namespace svc::scsi {
+
+namespace {
+
+// A refused initiator knocks every few seconds for ever.
+constexpr Nanos refusal_log_interval = 60 * second;
+
+Host* host_of(const Inventory& inventory, const InitiatorPort& initiator) {
+    const auto found = inventory.host_by_port.find({initiator.protocol, initiator.name});
+    return found == inventory.host_by_port.end() ? nullptr : found->second;
+}
+
+void note_candidate(Inventory& inventory, const HostPort& port, std::string_view address) {
+    std::list<Candidate>& candidates = inventory.candidates;
+    const Nanos now = inventory.shard.now();
+    auto known = std::ranges::find(candidates, port, &Candidate::port);
+    if (known == candidates.end() || known->last_seen / refusal_log_interval != now / refusal_log_interval)
+        log::warning("refused {} from {}: no host has this port; to let it in, use mkhost {} {}", port.name,
+                     address, port.protocol == Protocol::srp ? "-srpid" : "-iscsiname", port.name);
+    if (known == candidates.end()) known = candidates.insert(known, {.port = port});
+    candidates.splice(candidates.begin(), candidates, known);
+    known->address = address;
+    known->last_seen = now;
+    ++known->attempts;
+    if (candidates.size() > max_candidates) candidates.pop_back();
+}
+
+void configure_host(Inventory& inventory, const HostConfig& config, const Completion& completion) {
+    Host& host = inventory.hosts[config.serial];
+    for (const HostPort& port : host.config.ports) inventory.host_by_port.erase(port);
+    host.config = config;
+    for (const HostPort& port : config.ports) {
+        Host* const owner = inventory.host_by_port.emplace(port, &host).first->second;
+        ASSERT(owner == &host);
+        inventory.candidates.remove_if([&](const Candidate& candidate) { return candidate.port == port; });
+    }
+    for (ItNexus& nexus : host.logins)
+        if (host_of(inventory, nexus.id().initiator()) != &host) nexus.evict(completion);
+}
+
+void unmap_lun(Host& host, uint32_t lun, const Completion& completion) {
+    Disk* const disk = host.luns.at(lun);
+    for (ItNexus& nexus : host.logins) nexus.unmap(lun, completion);
+    disk->lun_by_host.erase(host.config.serial);
+    host.luns.erase(lun);
+}
+
+void add_logins(const Host& host, std::vector<Login>& logins) {
+    for (const ItNexus& nexus : host.logins)
+        logins.push_back({host.config.serial, nexus.id().initiator(), nexus.port()});
+}
+
+void clear_in_turn(Disk& disk, const std::function<void(bool)>& done) {
+    SavedState next = disk.saved();
+    const ReservationOutcome outcome = clear(next.reservations);
+    disk.save(std::move(next), [&disk, outcome, done](bool durable) {
+        if (durable) {
+            disk.announce(outcome, nullptr, nullptr);
+            disk.set_reserver(nullptr);
+        }
+        disk.turn.sched_signal();
+        disk.remove_user();
+        done(durable);
+    });
+}
+
+}  // namespace
+
+Server::Server(Shard& shard, BufferSource& parameter_buffers, StateStore& store, std::string node_name)
+    : inventory_(std::make_unique<Inventory>(shard, parameter_buffers, store, std::move(node_name))) {}
+
+Server::~Server() = default;
+
+void Server::add_port(const TargetPort& port) { inventory_->ports[port.relative_id] = port; }
+
+void Server::add_disk(const DiskConfig& config) {
+    const auto [entry, added] = inventory_->disks.try_emplace(config.serial, inventory_->shard.run_queue(),
+                                                              inventory_->store, config);
+    ASSERT(added);
+    inventory_->disk_by_uid[config.uid] = &entry->second;
+}
+
+void Server::remove_disk(uint64_t serial, Done done) {
+    Disk& disk = inventory_->disks.at(serial);
+    const Completion completion = inventory_->completions.make([this, serial, done = std::move(done)] {
+        inventory_->disks.erase(serial);
+        done();
+    });
+    while (!disk.lun_by_host.empty()) {
+        const auto [host, lun] = *disk.lun_by_host.begin();
+        unmap_lun(inventory_->hosts.at(host), lun, completion);
+    }
+    inventory_->disk_by_uid.erase(disk.uid);
+    disk.await_unused(completion);
+}
+
+void Server::disk_resized(uint64_t serial) {
+    inventory_->disks.at(serial).raise(Attention::capacity_changed);
+}
+
+void Server::disk_cache_mode_changed(uint64_t serial) {
+    inventory_->disks.at(serial).raise(Attention::modes_changed);
+}
+
+void Server::set_host(const HostConfig& config) { configure_host(*inventory_, config, nullptr); }
+
+void Server::remove_host(uint64_t serial, Done done) {
+    const Host& host = inventory_->hosts.at(serial);
+    configure_host(*inventory_, {.serial = serial}, inventory_->completions.make(std::move(done)));
+    for (const auto& [lun, disk] : host.luns) disk->lun_by_host.erase(serial);
+    inventory_->hosts.erase(serial);
+}
+
+void Server::map(uint64_t host_serial, uint32_t lun, uint64_t disk_serial) {
+    Host& host = inventory_->hosts.at(host_serial);
+    Disk& disk = inventory_->disks.at(disk_serial);
+    ASSERT(lun <= max_lun && !host.luns.contains(lun) && !disk.lun_by_host.contains(host_serial));
+    host.luns[lun] = &disk;
+    disk.lun_by_host[host_serial] = lun;
+    for (ItNexus& nexus : host.logins) nexus.map(lun, disk);
+}
+
+void Server::unmap(uint64_t host_serial, uint32_t lun, Done done) {
+    unmap_lun(inventory_->hosts.at(host_serial), lun, inventory_->completions.make(std::move(done)));
+}
+
+std::vector<Login> Server::logins() const {
+    std::vector<Login> logins;
+    for (const auto& [serial, host] : inventory_->hosts) add_logins(host, logins);
+    return logins;
+}
+
+std::vector<Login> Server::logins(uint64_t host_serial) const {
+    std::vector<Login> logins;
+    add_logins(inventory_->hosts.at(host_serial), logins);
+    return logins;
+}
+
+std::vector<Candidate> Server::candidates() const {
+    return {inventory_->candidates.begin(), inventory_->candidates.end()};
+}
+
+ReservationView Server::reservations(uint64_t disk_serial) const {
+    const Disk& disk = inventory_->disks.at(disk_serial);
+    if (const Path* const reserver = disk.reserver()) {
+        const NexusId& id = reserver->nexus.id();
+        return {"reserve", {{id.initiator(), id.relative_port, 0, true}}};
+    }
+    const Reservations& state = disk.reservations();
+    ReservationView view{name_of(state.type)};
+    for (const auto& [id, key] : state.keys)
+        view.registrants.push_back({id.initiator(), id.relative_port, key, state.is_held_by(id)});
+    return view;
+}
+
+void Server::clear_reservations(uint64_t disk_serial, std::function<void(bool)> done) {
+    Disk& disk = inventory_->disks.at(disk_serial);
+    disk.add_user();
+    inventory_->completions.after(disk.turn, [&disk, done = std::move(done)] { clear_in_turn(disk, done); });
+}
+
+std::optional<ChapSecrets> Server::recognize(const InitiatorPort& initiator, std::string_view address) {
+    if (const Host* const host = host_of(*inventory_, initiator)) return host->config.chap;
+    note_candidate(*inventory_, {initiator.protocol, initiator.name}, address);
+    return std::nullopt;
+}
+
+Nexus* Server::open_nexus(const InitiatorPort& initiator, const TargetPort& port, Callback evict) {
+    Host* const host = host_of(*inventory_, initiator);
+    if (host == nullptr) return nullptr;
+    auto nexus = std::make_unique<ItNexus>(*inventory_, *host, initiator, port, evict);
+    ItNexus* const opened = nexus.get();
+    inventory_->nexuses[opened] = std::move(nexus);
+    return opened;
+}
+
+}  // namespace svc::scsi

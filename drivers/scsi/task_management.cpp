@@ -1,0 +1,99 @@
+// Aborts and resets. None waits for a disk: a request that the device has already taken lands before any
+// later one, so its task can end at once.
+#include "core/log.h"
+#include "drivers/scsi/inventory.h"
+
+namespace svc::scsi {
+
+using Function = TaskManagement::Function;
+using Result = TaskManagement::Result;
+
+bool TaskFilter::matches(const Task& task) const {
+    return &task != spared && (!lun || *lun == decode_lun(task.lun)) && (!tag || *tag == task.tag);
+}
+
+void ItNexus::manage(TaskManagement& request) {
+    ASSERT(!machine_.in(NexusTable::State::closing));
+    request.result =
+        perform(request, inventory_.completions.make([done = request.done, held = lifetime_] { done(); }));
+}
+
+Result ItNexus::perform(const TaskManagement& request, const Completion& completion) {
+    switch (request.function) {
+        case Function::nexus_reset:
+            abort_tasks({}, completion);
+            for (const auto& path : paths_) {
+                if (!path) continue;
+                if (path->disk.reserver() == path.get()) path->disk.set_reserver(nullptr);
+                path->attentions.raise(Attention::nexus_loss);
+            }
+            return Result::complete;
+        case Function::target_warm_reset:
+        case Function::target_cold_reset:
+            // To a host, the target is the disks that it sees: it cannot disturb any other.
+            abort_tasks({}, completion);
+            for (const auto& path : paths_)
+                if (path) path->disk.reset(Attention::power_on_or_reset, completion);
+            return Result::complete;
+        default:
+            if (Path* const path = find_path(decode_lun(request.lun)))
+                return perform_on(*path, request, completion);
+            // Tasks may outlast their LUN, and the host takes any answer for their end.
+            if (request.function < Function::query_task)
+                abort_tasks({.lun = decode_lun(request.lun)}, completion);
+            return Result::no_such_lun;
+    }
+}
+
+Result ItNexus::perform_on(Path& path, const TaskManagement& request, const Completion& completion) {
+    const TaskFilter victim{.lun = path.lun, .tag = request.victim_tag};
+    const TaskFilter task_set{.lun = path.lun};
+    const auto answer = [](bool present) { return present ? Result::succeeded : Result::complete; };
+    switch (request.function) {
+        case Function::abort_task:
+            return abort_tasks(victim, completion) ? Result::complete : Result::no_such_task;
+        case Function::abort_task_set:
+        case Function::clear_task_set: abort_tasks(task_set, completion); return Result::complete;
+        case Function::lun_reset: path.disk.reset(Attention::lun_reset, completion); return Result::complete;
+        case Function::query_task: return answer(has_running_task(victim));
+        case Function::query_task_set: return answer(has_running_task(task_set));
+        case Function::query_async_event: return answer(has_attention(path));
+        default: return Result::rejected;  // There is never an ACA to clear.
+    }
+}
+
+bool ItNexus::has_running_task(const TaskFilter& filter) const {
+    return std::ranges::any_of(tasks_, [&](const Task::Record& record) {
+        return filter.matches(*record.task) && record.execution != nullptr && record.execution->owes_status();
+    });
+}
+
+bool ItNexus::abort_tasks(const TaskFilter& filter, const Completion& completion) {
+    bool any = false;
+    for (const Task::Record& record : tasks_) {
+        if (!filter.matches(*record.task)) continue;
+        await(*record.task, completion);
+        if (record.execution == nullptr || !record.execution->owes_status()) continue;
+        record.execution->abort();
+        any = true;
+    }
+    return any;
+}
+
+void ItNexus::await(const Task& task, const Completion& completion) {
+    awaited_.emplace(&task, Waiter{completion, inventory_.shard.now()});
+}
+
+void ItNexus::limit_stall() {
+    if (awaited_.empty() || stall_timer_.running() || !machine_.in(NexusTable::State::open)) return;
+    Nanos oldest = inventory_.shard.now();
+    for (const auto& [task, waiter] : awaited_) oldest = std::min(oldest, waiter.since);
+    const Nanos left = oldest + max_stall - inventory_.shard.now();
+    if (left > 0) return stall_timer_.start(left, [this] { limit_stall(); });
+    log::warning("ending the login of {}: for {} s it has not moved the data of commands that must end",
+                 id_.name, max_stall / second);
+    // Callers may be walking this nexus's paths.
+    stall_timer_.start(0, [this] { evict(nullptr); });
+}
+
+}  // namespace svc::scsi
