@@ -1,5 +1,6 @@
 // MODE SENSE and MODE SELECT.
 #include "drivers/scsi/commands.h"
+#include "drivers/scsi/path.h"
 
 namespace svc::scsi {
 
