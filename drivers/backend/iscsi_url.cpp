@@ -15,14 +15,13 @@ namespace {
 constexpr std::string_view scheme = "iscsi://";
 constexpr int max_lun = 16383;
 
-// Up to the last @ and from the first ? there may be secrets, however wrong the rest is.
+// In a URL that is wrong a secret may be anywhere, so only the target and LUN at its end are ever shown.
 [[noreturn]] void refuse(const std::string& text, std::string_view why) {
-    const size_t at = text.rfind('@');
-    const size_t options = text.find('?');
-    const size_t start = at == std::string::npos ? text.find("://") + 3 : at + 1;
-    const std::string shown = start > options ? "" : text.substr(start, options - start);
-    throw Error("the URL ending in \"{}\" {}; write iscsi://[user%secret@]host[:port]/target/lun",
-                shown.find('%') == std::string::npos ? shown : "...", why);
+    const std::string plain = text.substr(0, text.find('?'));
+    const size_t target = plain.rfind("/iqn.");
+    const bool safe = target != std::string::npos && text.find('@', target) == std::string::npos;
+    throw Error("the URL{} {}; write iscsi://[user%secret@]host[:port]/target/lun",
+                safe ? " for " + plain.substr(target + 1) : "", why);
 }
 
 }  // namespace
@@ -33,15 +32,14 @@ IscsiUrl IscsiUrl::parse(const std::string& text) {
     if (std::ranges::count(text.substr(0, text.find('?')), '@') > 1) refuse(text, "has an @ in its secret");
     // libiscsi reports through a context, and reads through a null pointer if this option has no value.
     const bool digest = text.find("header_digest=crc32c") != std::string::npos;
-    if (!digest && text.find("header_digest") != std::string::npos &&
-        text.find("header_digest=none") == std::string::npos)
+    if (text.ends_with("header_digest") || text.find("header_digest&") != std::string::npos)
         refuse(text, "needs header_digest=crc32c or header_digest=none");
     const std::unique_ptr<iscsi_context, decltype(&iscsi_destroy_context)> context(
         iscsi_create_context("parser"), iscsi_destroy_context);
     const std::string lowered = std::string(scheme) + text.substr(scheme.size());
     const std::unique_ptr<iscsi_url, decltype(&iscsi_destroy_url)> parsed(
         iscsi_parse_full_url(context.get(), lowered.c_str()), iscsi_destroy_url);
-    if (!parsed) refuse(text, "lacks a target or a LUN");
+    if (!parsed) refuse(text, "lacks a target or a LUN, or has a wrong option");
     if (parsed->lun < 0 || parsed->lun > max_lun) refuse(text, "has a LUN outside 0 to 16383");
 
     IscsiUrl url{parsed->portal, "3260",         parsed->target,      parsed->lun,

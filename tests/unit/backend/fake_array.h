@@ -1,0 +1,117 @@
+// SCSI disks, and cables to them, on a fake clock; and the real registry, queue and multipath on top.
+#pragma once
+
+#include <deque>
+#include <list>
+#include <optional>
+
+#include "drivers/backend/registry.h"
+#include "tests/support/memory_disk.h"
+
+namespace svc::backend::test {
+
+using svc::test::TestShard;
+
+struct FakeDisk {
+    bool lets_write(uint64_t login) const { return !reserved || keys.contains(login); }
+
+    std::string wwid;
+    uint64_t sectors = 1 << 14;
+    Limits limits;
+    svc::test::Medium medium;
+    bool keeps_data = true;  // False for tests of speed: only the label is kept.
+    bool is_vdisk = false;
+
+    bool has_reservations = true;
+    bool has_preempt_and_abort = true;
+    bool reserved = false;
+    std::map<uint64_t, uint64_t> keys;  // By login.
+    uint32_t resets = 0;
+
+    struct Actuator {
+        Nanos busy_until = 0;
+        uint64_t position = 0;
+    };
+    std::vector<Actuator> actuators;  // None: it takes no time.
+    Nanos seek = 4 * millisecond;
+    double bytes_per_nanosecond = 0.2;
+
+    std::function<Outcome(const Command&)> fault;
+    uint64_t commands = 0;
+    uint32_t in_flight = 0;
+    uint32_t most_in_flight = 0;
+};
+
+class FakePath;
+
+struct FakeCable {
+    enum class State : uint8_t { up, cut, stalled };
+
+    void cut();
+    // Writes that were stuck in it reach the disk now, even from logins that have long been given up.
+    void mend();
+
+    std::string name;
+    State state = State::up;
+    double bytes_per_nanosecond = 1;
+    Nanos busy_until = 0;
+    std::vector<std::function<void()>> stuck_writes;
+    std::vector<FakePath*> paths;
+};
+
+// A LUN as seen down one cable.
+struct FakePort {
+    std::string name;
+    FakeCable* cable;
+    FakeDisk* disk;
+    Access access = Access::optimized;
+    bool attention = false;
+    uint64_t commands = 0;
+};
+
+struct Rig {
+    explicit Rig(uint64_t seed = 1) : shard(seed) {}
+    ~Rig() { stop(); }
+
+    FakeDisk& add_disk(std::string wwid = "");
+    FakeCable& add_cable(double megabytes_per_second = 1000);
+    FakePort& connect(FakeDisk& disk, FakeCable& cable);
+
+    // As management does: adds what it remembers, scans, and adds what is new.
+    void start();
+    void detect();
+    void stop();
+    Mdisk& take(uint64_t serial, MdiskMode mode = MdiskMode::managed);
+    std::string state_of(const FakePort& port);
+    bool reaches(const FakePort& port, const std::string& state, Nanos limit = 10 * second);
+
+    template <class T>
+    T run(Task<T> task) {
+        std::optional<T> result;
+        std::exception_ptr thrown;
+        deliver(std::move(task), result, thrown);
+        ASSERT(shard.run_until([&] { return result || thrown; }));
+        if (thrown) std::rethrow_exception(thrown);
+        return std::move(*result);
+    }
+
+    TestShard shard;
+    Timeouts timeouts;
+    std::deque<FakeDisk> disks;
+    std::deque<FakeCable> cables;
+    std::deque<FakePort> ports;
+    std::map<uint64_t, MdiskRecord> records;
+    std::unique_ptr<Registry> registry;
+
+private:
+    template <class T>
+    static Detached deliver(Task<T> task, std::optional<T>& result, std::exception_ptr& thrown) {
+        try {
+            result = co_await task;
+        } catch (...) {
+            thrown = std::current_exception();
+        }
+    }
+};
+
+}  // namespace svc::backend::test

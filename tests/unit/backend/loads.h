@@ -1,0 +1,159 @@
+// Closed-loop loads on a BlockDevice.
+#pragma once
+
+#include <algorithm>
+#include <deque>
+
+#include "core/block_device.h"
+#include "core/page_buffer.h"
+#include "tests/support/test_shard.h"
+
+namespace svc::backend::test {
+
+inline constexpr uint64_t first_free_sector = 2048;
+
+// Reads, writes and unmaps of any size and alignment, checked against a model. Requests in flight never
+// overlap, but do share 4,096-byte blocks.
+class VerifiedLoad {
+public:
+    VerifiedLoad(BlockDevice& device, uint64_t seed, uint32_t depth = 8, uint64_t sectors = 512)
+        : device_(device), dice_(seed), stamps_(sectors), busy_(sectors), slots_(depth) {
+        for (Slot& slot : slots_) issue(slot);
+    }
+
+    void stop() { stopping_ = true; }
+    bool stopped() const { return in_flight_ == 0; }
+
+    uint64_t completed = 0;
+    uint64_t errors = 0;
+    uint64_t wrong_sectors = 0;
+
+private:
+    static constexpr uint64_t max_sectors = 40;
+    static constexpr uint64_t unknown = -1;
+
+    struct Slot {
+        BlockIo io;
+        PageBuffer buffer{max_sectors / page_sectors + 1};
+        uint64_t stamp = 0;
+    };
+
+    void issue(Slot& slot) {
+        BlockIo& io = slot.io;
+        uint64_t first = 0;
+        const uint64_t unit = dice_.one_in(2) ? page_sectors : 1;
+        do {
+            io.sectors = unit * (1 + dice_.below(max_sectors / unit));
+            first = dice_.one_in(2) ? last_end_ : round_down(dice_.below(stamps_.size()), unit);
+        } while (first + io.sectors > stamps_.size() ||
+                 std::count(&busy_[first], &busy_[first] + io.sectors, 1) > 0);
+        std::fill_n(&busy_[first], io.sectors, 1);
+        last_end_ = first + io.sectors;
+        io.sector = first_free_sector + first;
+        io.operation = dice_.one_in(2) ? Operation::read : Operation::write;
+        if (dice_.one_in(10)) io.operation = dice_.one_in(4) ? Operation::discard : Operation::unmap;
+        io.data = slot.buffer.span(0, io.sectors * sector_bytes);
+        io.data.offset =
+            (dice_.one_in(4) ? dice_.below(page_sectors) : io.sector % page_sectors) * sector_bytes;
+        slot.stamp = io.operation == Operation::unmap ? 0 : ++last_stamp_;
+        for (uint64_t i = 0; i < io.sectors; ++i) word(slot, i) = slot.stamp << 20 | i;
+        io.done = [this, &slot] { on_done(slot); };
+        ++in_flight_;
+        device_.submit(io);
+    }
+
+    static uint64_t& word(Slot& slot, uint64_t sector) {
+        return *reinterpret_cast<uint64_t*>(
+            &slot.buffer.bytes()[slot.io.data.offset + sector * sector_bytes]);
+    }
+
+    void on_done(Slot& slot) {
+        const BlockIo& io = slot.io;
+        const uint64_t first = io.sector - first_free_sector;
+        const bool good = io.status == Status::ok;
+        for (uint64_t i = 0; i < io.sectors; ++i) {
+            uint64_t& stamp = stamps_[first + i];
+            busy_[first + i] = 0;
+            if (io.operation == Operation::read) {
+                // Once seen, even what a failed write left behind must stay.
+                if (good && stamp != unknown && stamp != word(slot, i)) ++wrong_sectors;
+                if (good) stamp = word(slot, i);
+            } else if (!good || io.operation == Operation::discard) {
+                stamp = unknown;
+            } else {
+                stamp = io.operation == Operation::unmap ? 0 : word(slot, i);
+            }
+        }
+        ++(good ? completed : errors);
+        --in_flight_;
+        if (good && !stopping_) issue(slot);
+    }
+
+    BlockDevice& device_;
+    svc::test::SeededRandom dice_;
+    std::vector<uint64_t> stamps_;
+    std::vector<uint8_t> busy_;
+    std::deque<Slot> slots_;
+    uint64_t last_stamp_ = 0;
+    uint64_t last_end_ = 0;
+    uint32_t in_flight_ = 0;
+    bool stopping_ = false;
+};
+
+struct Pattern {
+    uint32_t depth = 32;
+    uint32_t kib = 64;
+    bool sequential = false;
+    uint64_t first = first_free_sector;
+    uint64_t sectors = 1 << 20;
+    uint64_t owner = 1;
+    uint16_t weight = 100;
+};
+
+// Reads that are only counted.
+class Flood {
+public:
+    Flood(svc::test::TestShard& shard, BlockDevice& device, const Pattern& pattern)
+        : shard_(shard), device_(device), pattern_(pattern), requests_(pattern.depth) {
+        for (BlockIo& io : requests_) issue(io);
+    }
+
+    ~Flood() {
+        stopping_ = true;
+        ASSERT(shard_.run_until([this] { return in_flight_ == 0; }));
+    }
+
+    // Since the last call.
+    double take_megabytes() { return static_cast<double>(std::exchange(bytes_, 0)) / 1e6; }
+
+private:
+    void issue(BlockIo& io) {
+        io.sectors = pattern_.kib * 2;
+        const uint64_t places = pattern_.sectors / io.sectors;
+        io.sector = pattern_.first +
+                    (pattern_.sequential ? next_++ % places : shard_.dice.below(places)) * io.sectors;
+        io.owner = pattern_.owner;
+        io.weight = pattern_.weight;
+        io.data = buffer_.span(0, pattern_.kib * 1024);
+        io.done = [this, &io] {
+            ASSERT(io.status == Status::ok);
+            bytes_ += io.data.size;
+            --in_flight_;
+            if (!stopping_) issue(io);
+        };
+        ++in_flight_;
+        device_.submit(io);
+    }
+
+    svc::test::TestShard& shard_;
+    BlockDevice& device_;
+    const Pattern pattern_;
+    PageBuffer buffer_{max_io_pages};
+    std::deque<BlockIo> requests_;
+    uint64_t next_ = 0;
+    uint64_t bytes_ = 0;
+    uint32_t in_flight_ = 0;
+    bool stopping_ = false;
+};
+
+}  // namespace svc::backend::test
