@@ -182,12 +182,16 @@ TEST_CASE("A map larger than its memory pages in and out", "[paged_map]") {
 
 TEST_CASE_METHOD(Fixture, "An atomic write is all or nothing, at whichever write the power fails",
                  "[journal]") {
-    const uint64_t surviving_writes = GENERATE(range(0U, 8U));
+    constexpr unsigned enough_writes = 11;
+    const uint64_t surviving_writes = GENERATE(range(0U, enough_writes + 1));
     const bool again_in_replay = GENERATE(false, true);
     write(0, filled(grain, 1));
     const Bytes before = read(grain - 100, 256);
     cut_power_after(surviving_writes);
+    const uint64_t writes_before = mdisk.writes;
     const Status status = write(grain - 100, filled(256, 2), Operation::write_atomic);
+    CHECK((status == Status::ok) == (mdisk.writes - writes_before <= surviving_writes));
+    CHECK((status == Status::ok || surviving_writes < enough_writes));
     if (again_in_replay) {
         restart();
         cut_power_after(0);
@@ -197,7 +201,6 @@ TEST_CASE_METHOD(Fixture, "An atomic write is all or nothing, at whichever write
     restart();
     const Bytes after = read(grain - 100, 256);
     CHECK((after == filled(256, 2) || (after == before && status != Status::ok)));
-    CHECK((status == Status::ok) == (surviving_writes == 7));
     CHECK(shows(grain + 156, grain - 156, 0));
 
     write(grain, filled(1, 3));
