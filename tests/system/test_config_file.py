@@ -112,7 +112,8 @@ def test_the_shard_is_pinned_to_its_core(make_node):
     node.config = {"cores": [core], **node.config}
     node.start()
     tasks = (ROOT / f"/proc/{node.pid}/task").iterdir()
-    (shard,) = (task for task in tasks if (task / "comm").read_text() == "shard0\n")
+    # Its helpers inherit its name.
+    shard, *_ = (task for task in tasks if (task / "comm").read_text() == "shard0\n")
     assert os.sched_getaffinity(int(shard.name)) == {core}
     node.stop()
     node.config["cores"] = [1023]

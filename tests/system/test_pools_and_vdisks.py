@@ -64,7 +64,7 @@ def test_a_command_that_cannot_be_stored_changes_nothing(make_node):
     resource.prlimit(node.pid, resource.RLIMIT_FSIZE, (log_bytes, unlimited[1]))
     for command in ["mkvdisk -mdiskgrp pool0 -size 1", "expandvdisksize -size 16 v", "rmvdisk -force v"]:
         assert "config.db" in node.refusal(command)
-    for command in ["mkmdiskgrp -ext 16 -mdisk mdisk1:mdisk2", "rmhost -force host0", "chvdisk -cache none v"]:
+    for command in ["mkmdiskgrp -ext 16 -mdisk 1:2 -force", "rmhost -force host0", "chvdisk -cache none v"]:
         assert "config.db" in node.refusal(command)
     resource.prlimit(node.pid, resource.RLIMIT_FSIZE, unlimited)
     assert configuration(node) == before
