@@ -56,6 +56,7 @@ private:
     uint32_t parameter_pages_;
     uint32_t read_pages_;
     uint32_t write_pages_;
+    uint32_t write_limit_ = 0;  // Of those, the ones that may be used now.
     WaitChannel parameter_credits_;
     WaitChannel read_credits_;
     WaitChannel write_credits_;

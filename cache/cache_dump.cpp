@@ -80,6 +80,8 @@ bool CacheMemory::restore() {
     for (uint32_t number = 0; number < header.dumped_frames; ++number) {
         get(&descriptors_[number], sizeof(Descriptor));
         get(frame(number), page_bytes);
+        // A dump holds no unused descriptor, so recovery must see this one as damaged and not pass it by.
+        if (descriptors_[number].sequence == 0) descriptors_[number].sequence = UINT64_MAX;
     }
     seal();
     log::info("restored {} dirty pages from {}", header.dumped_frames, path);

@@ -26,7 +26,7 @@ std::array<char, 40> current_boot_id() {
     return id;
 }
 
-// A process that was just killed keeps its lock until the kernel has torn its memory down.
+// A process that was just killed keeps its lock until the kernel has ended its requests.
 bool lock_patiently(int descriptor) {
     for (int tries = 0; tries < 1000; ++tries, usleep(10'000))
         if (flock(descriptor, LOCK_EX | LOCK_NB) == 0) return true;
@@ -42,15 +42,16 @@ CacheMemory::CacheMemory(Options options, Random& random) : options_(std::move(o
     if (!file_)
         throw Error("cannot open the cache memory {} ({}); check cache.memory_dir", path, errno_text(errno));
     if (!lock_patiently(file_.get()))
-        throw Error("another svcnode is using the cache memory {}; is its state_dir a copy of this one?",
-                    path);
+        throw Error(
+            "the cache memory {} is in use, by a killed svcnode whose reads of a slow disk have not ended, "
+            "or by "
+            "one whose state_dir is a copy of this one; try again once they have gone",
+            path);
 
     if (!reopen() && !restore()) {
         create(random.next() | 1, options_.bytes / page_bytes);
         seal();
     }
-    // A dump must be gone for good before the first destage, or it could later bring old data back.
-    remove_dump();
     if (frame_count_ != options_.bytes / page_bytes)
         log::warning("the cache keeps its old size of {} MiB until after a clean stop", pages().size() >> 20);
 }

@@ -38,7 +38,11 @@ public:
     bool lost() const { return options_.dirty_id != 0 && options_.dirty_id != id(); }
     // Saves the dirty frames durably. Throws Error, and the memory is then still whole.
     void dump() const;
+    // Durably. A dump must be gone before the first destage, or it could later bring old data back.
+    void remove_dump() const;
     void remove() const;
+    // The next run waits until this is closed. Whatever may write to frames after a kill must keep it open.
+    int file() const { return file_.get(); }
 
     // All I/O buffers lie in here.
     std::span<std::byte> pages() const { return {frames_, size_t{frame_count_} * page_bytes}; }
@@ -69,7 +73,6 @@ private:
     uint64_t file_bytes(uint64_t frames) const;
     void seal();
     bool restore();
-    void remove_dump() const;
 
     Options options_;
     FileDescriptor file_;

@@ -61,6 +61,7 @@ void Cache::recover(const std::function<void(const std::vector<uint64_t>&)>& rec
     if (!corrupt.empty()) record_corrupt({corrupt.begin(), corrupt.end()});
     for (const uint64_t serial : corrupt) volumes_.at(serial).volume->set_corrupt(true);
     for (const uint32_t frame : found.worthless) memory.forget(frame);
+    memory.remove_dump();  // No sooner, because a start that fails before this point saves nothing.
 
     std::reverse(kept.begin(), kept.end());
     for (Page* page : kept) {

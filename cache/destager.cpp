@@ -16,13 +16,26 @@ uint32_t load_of(const DestageRun& run) { return std::max(run.page_count, full_l
 
 }  // namespace
 
-Destager::Destager(Shard& shard, Quota& quota)
-    : shard_(shard), quota_(quota), runs_(shard.run_queue(), max_runs), ticker_(shard) {}
+Destager::Destager(Shard& shard, Quota& quota, Callback stuck_changed)
+    : shard_(shard),
+      quota_(quota),
+      stuck_changed_(stuck_changed),
+      runs_(shard.run_queue(), max_runs),
+      ticker_(shard) {}
+
+void Destager::count_stuck(int64_t change) {
+    stuck_pages_ = static_cast<uint32_t>(stuck_pages_ + change);
+    if (change != 0) stuck_changed_();
+}
+
+uint64_t Destager::percent_dirty() const {
+    return 100 * (dirty_pages_ - stuck_pages_) / (quota_.limit - stuck_pages_);
+}
 
 void Destager::note_write(WriteBack& vdisk) {
     last_write_ = shard_.now();
     if (!vdisk.linked()) enlist(vdisk);
-    if (2 * dirty_pages_ >= quota_.limit || quota_.has_waiters()) kick();
+    if (percent_dirty() >= 50 || quota_.has_waiters()) kick();
 }
 
 void Destager::schedule(WriteBack& vdisk) {
@@ -48,7 +61,7 @@ void Destager::tick() {
 }
 
 uint32_t Destager::background_limit() const {
-    const uint64_t percent = 100 * dirty_pages_ / quota_.limit;
+    const uint64_t percent = percent_dirty();
     if (quota_.has_waiters() || percent >= 90) return full_load;
     const uint32_t by_level = percent < 50 ? 0 : static_cast<uint32_t>(full_load * (percent - 45) / 45);
     return std::max(by_level, shard_.now() - last_write_ >= idle_after ? full_load / 4 : 0);

@@ -31,7 +31,7 @@ struct DestageRun {
 
 class Destager {
 public:
-    Destager(Shard& shard, Quota& quota);
+    Destager(Shard& shard, Quota& quota, Callback stuck_changed);
     Destager(const Destager&) = delete;
     Destager& operator=(const Destager&) = delete;
     ~Destager() { wait_cancel(pump_entry_); }
@@ -39,6 +39,9 @@ public:
     Quota& quota() const { return quota_; }
     uint64_t dirty_pages() const { return dirty_pages_; }
     void count_dirty(int64_t change) { dirty_pages_ += change; }
+    // The dirty pages of vdisks whose destage is failing.
+    uint32_t stuck_pages() const { return stuck_pages_; }
+    void count_stuck(int64_t change);
 
     // A vdisk has new dirty pages.
     void note_write(WriteBack& vdisk);
@@ -49,6 +52,7 @@ public:
 
 private:
     void enlist(WriteBack& vdisk);
+    uint64_t percent_dirty() const;
     void tick();
     void pump();
     uint32_t background_limit() const;
@@ -56,12 +60,14 @@ private:
 
     Shard& shard_;
     Quota& quota_;
+    Callback stuck_changed_;
     Pool<DestageRun> runs_;
     List<WriteBack> pressing_;
     List<WriteBack> background_;
     WaitEntry pump_entry_;
     Timer ticker_;
     uint64_t dirty_pages_ = 0;
+    uint32_t stuck_pages_ = 0;
     uint32_t load_ = 0;  // In flight, in pages.
     uint32_t trickle_runs_ = 0;
     Nanos last_write_ = 0;

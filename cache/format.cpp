@@ -7,8 +7,8 @@
 namespace svc::cache {
 
 uint32_t Header::checksum() const {
-    return crc32c(
-        bytes_of(*this).subspan(offsetof(Header, id), offsetof(Header, committed) - offsetof(Header, id)));
+    const size_t end = magic == dump_magic ? sizeof(Header) : offsetof(Header, committed);
+    return crc32c(bytes_of(*this).first(end).subspan(offsetof(Header, id)));
 }
 
 void Header::verify(const Magic& expected, const std::string& path) const {

@@ -24,7 +24,8 @@ struct Header {
 
     Magic magic;  // Written last: without it the file was never in use.
     uint32_t version;
-    uint32_t crc;  // Of the fields from `id` up to `committed`.
+    uint32_t crc;  // Of the fields from `id` on. Only in a dump, where it stands still, is `committed` one of
+                   // them.
     uint64_t id;
     uint64_t frames;
     uint64_t dumped_frames;

@@ -4,9 +4,9 @@
 
 namespace svc::cache {
 
-void Quota::set_limit(uint32_t pages) {
-    share.overdraw(std::exchange(limit, pages));
-    share.sched_signal_n(pages);
+void resize(WaitChannel& credits, uint32_t& size, uint32_t new_size) {
+    credits.overdraw(std::exchange(size, new_size));
+    credits.sched_signal_n(new_size);
 }
 
 bool LeaseSource::acquire(PageLease& lease, PageLease::Purpose purpose, uint64_t sector, uint32_t bytes,

@@ -10,13 +10,16 @@
 
 namespace svc::cache {
 
-// Credits, one for each frame that cannot be evicted. They add up to the cache's size, so whoever holds one
-// always finds a frame. A lease takes all of its credits at once: first from its pool's share, so that a sick
-// pool waits there and leaves the rest to others, and then from the whole.
+// Changes how many credits there are in all, whether they are held or not.
+void resize(WaitChannel& credits, uint32_t& size, uint32_t new_size);
+
+// Credits, one for each frame that cannot be evicted. They never exceed the cache's size, so whoever holds
+// one always finds a frame. A lease takes all of its credits at once: first from its pool's share, so that a
+// sick pool waits there and leaves the rest to others, and then from the whole.
 struct Quota {
     Quota(RunQueue& run_queue, WaitChannel& whole_cache) : share(run_queue, 0), whole(whole_cache) {}
 
-    void set_limit(uint32_t pages);
+    void set_limit(uint32_t pages) { resize(share, limit, pages); }
     bool has_waiters() const { return share.has_waiters() || whole.has_waiters(); }
     void give_back(uint32_t pages) {
         share.sched_signal_n(pages);

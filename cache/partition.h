@@ -15,11 +15,11 @@ struct Partition {
     };
 
     Partition(Shard& shard, PageTable& table, WaitChannel& read_credits, WaitChannel& write_credits,
-              Callback writer_waits)
+              Callback writer_waits, Callback stuck_changed)
         : reads(shard.run_queue(), read_credits),
           writes(shard.run_queue(), write_credits),
           leases(table, reads, writes, writer_waits),
-          destager(shard, writes),
+          destager(shard, writes, stuck_changed),
           transfers(shard.run_queue(), 512),
           read_aheads(shard.run_queue(), 16) {}
 

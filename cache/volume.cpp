@@ -25,9 +25,18 @@ void Volume::submit(BlockIo& io) {
     if (!online()) return finish(io, Status::offline);
     if (io.operation == Operation::flush) return write_back_.make_all_stable(io, io.done);
     ASSERT(io.sectors > 0 && io.operation != Operation::discard);
+    // A query has its range destaged first, so it is kept short.
+    constexpr uint64_t max_query_sectors = (64 << 20) / sector_bytes;
+    if (io.operation == Operation::query && dirty_pages() > 0)
+        io.sectors = std::min(io.sectors, max_query_sectors);
     // The common case takes no lock: with no exclusive hold, there is nothing to queue behind.
-    const bool plain = io.operation == Operation::write || (io.operation == Operation::read && !io.fua);
-    if ((plain && cached_ && !lock_.has_exclusive()) || lock(io, [this, &io] { execute(io); })) execute(io);
+    if ((stays_in_cache(io) && !lock_.has_exclusive()) || lock(io, [this, &io] { execute(io); })) execute(io);
+}
+
+bool Volume::stays_in_cache(const BlockIo& io) const {
+    // While destage fails, a write that we acknowledged could only add to what is stranded.
+    return cached_ && (io.operation == Operation::write ? !write_back_.failing()
+                                                        : io.operation == Operation::read && !io.fua);
 }
 
 bool Volume::lock(BlockIo& io, Callback resume) {
@@ -37,12 +46,10 @@ bool Volume::lock(BlockIo& io, Callback resume) {
 }
 
 void Volume::execute(BlockIo& io) {
-    if (cached_ && io.operation == Operation::write) return write(io);
-    if (cached_ && io.operation == Operation::read && !io.fua) {
-        read(io);
-        return read_ahead(io);
-    }
-    write_back_.make_range_stable(io, [this, &io] { go_round(io); });
+    if (!stays_in_cache(io)) return write_back_.make_range_stable(io, [this, &io] { go_round(io); });
+    if (io.operation == Operation::write) return write(io);
+    read(io);
+    read_ahead(io);
 }
 
 void Volume::read(BlockIo& io) {

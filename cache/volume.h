@@ -1,8 +1,8 @@
 // One vdisk in the cache: the top of its stack, which the SCSI disk is given together with `buffers()`.
 //
 // Plain reads and writes take effect the instant that they are submitted. Whatever must go round the cache
-// (unmap, atomic writes, everything with `-cache none`) locks its pages, has the dirty ones destaged, drops
-// them and goes down itself; overlapping requests queue behind it in their order.
+// (unmap, atomic writes, writes while destage fails, everything with `-cache none`) locks its pages, has the
+// dirty ones destaged, drops them and goes down itself; overlapping requests queue behind it in their order.
 #pragma once
 
 #include <cstdint>
@@ -63,6 +63,7 @@ private:
     void end_control(Control& control, Status status);
     void close(Done done);
 
+    bool stays_in_cache(const BlockIo& io) const;
     void execute(BlockIo& io);
     void read(BlockIo& io);
     void read_ahead(const BlockIo& io);

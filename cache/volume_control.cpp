@@ -61,8 +61,7 @@ void Volume::set_cached(bool cached, Done done) {
 void Volume::close(Done done) {
     lock_all(std::move(done), [this](Control& control) {
         write_back_.abandon(control.io.wait, [this, &control] {
-            write_back_.discard_all();
-            drop_pages(0, divide_up(sectors(), page_sectors));
+            write_back_.discard_all();  // Clean pages are left to age out, as a serial is never used again.
             end_control(control, Status::ok);
         });
     });

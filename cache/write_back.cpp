@@ -15,7 +15,7 @@ WriteBack::WriteBack(const Backing& backing, Destager& destager)
       quiet_(backing.shard.run_queue(), 0) {}
 
 void WriteBack::commit(const BlockIo& write) {
-    ASSERT(write.data.offset == write.sector % page_sectors * sector_bytes);
+    ASSERT(!failing_ && write.data.offset == write.sector % page_sectors * sector_bytes);
     CacheMemory& memory = table_.memory();
     const uint64_t first = write.sector / page_sectors;
     const uint32_t count = write.data.page_count();
@@ -86,8 +86,8 @@ void WriteBack::count_added(Page& page) {
 void WriteBack::count_stable(uint64_t age) {
     --dirty_pages_;
     destager_.count_dirty(-1);
-    barrier_.count_stable(age);
-    if (since_failure_.count_stable(age))
+    if (barrier_.pages > 0 && age <= barrier_.age) --barrier_.pages;
+    if (dirty_pages_ == 0 && std::exchange(failing_, false))
         backing_.shard.events().clear(destage_failed, {EventObject::Type::vdisk, backing_.vdisk});
 }
 
@@ -106,7 +106,7 @@ void WriteBack::mark_clean(Page& page) {
 
 void WriteBack::make_range_stable(BlockIo& io, Callback then) {
     // Beyond this, looking each page up costs more than it could save.
-    constexpr uint64_t max_scanned_sectors = uint64_t{65536} * page_sectors;
+    constexpr uint64_t max_scanned_sectors = (uint64_t{1} << 30) / sector_bytes;
     if (dirty_pages_ == 0 || io.sectors > max_scanned_sectors) return make_all_stable(io, then);
 
     io.wait.resume = then;
@@ -146,7 +146,7 @@ void WriteBack::update_barrier() {
     if (dirty_pages_ == 0) resume_all(next_barrier_waiters_, Status::ok);
     if (next_barrier_waiters_.empty()) return;
     barrier_waiters_.splice_back(next_barrier_waiters_);
-    barrier_ = backlog();
+    barrier_ = {table_.memory().committed(), dirty_pages_};
     destager_.schedule(*this);
 }
 
@@ -173,6 +173,7 @@ void WriteBack::discard_all() {
     ASSERT(abandoned_ && runs_ == 0);
     for (List<Page>* pages : {&queue_, &urgent_, &failed_})
         for (Page& page : *pages) mark_clean(page);
+    report_stuck_pages();
 }
 
 }  // namespace svc::cache

@@ -36,6 +36,8 @@ public:
     WriteBack(const Backing& backing, Destager& destager);
 
     uint64_t dirty_pages() const { return dirty_pages_; }
+    // From a failed destage until no page is dirty. Nothing may be committed meanwhile.
+    bool failing() const { return failing_; }
 
     // Makes a write's leased pages the cache's own. From here on it is readable, and survives the process.
     void commit(const BlockIo& write);
@@ -53,20 +55,16 @@ public:
 
     // For the destager.
     bool has_work() const { return !paused_ && !(urgent_.empty() && queue_.empty()); }
-    bool is_pressing() const { return !urgent_.empty() || barrier_.pages > 0; }
+    bool is_pressing() const { return !urgent_.empty() || barrier_.pages > 0 || failing_; }
     void start_run(DestageRun& run);
 
 private:
     // Counts down the pages that were dirty at some moment.
-    struct Backlog {
-        // True if that was the last.
-        bool count_stable(uint64_t page_age) { return pages > 0 && page_age <= age && --pages == 0; }
-
+    struct Barrier {
         uint64_t age = 0;
         uint64_t pages = 0;
     };
 
-    Backlog backlog() const { return {table_.memory().committed(), dirty_pages_}; }
     void install(Page& fresh, Page* old, uint64_t sequence);
     void enqueue(Page& page) { (page.flags.urgent ? urgent_ : queue_).push_back(page); }
     void count_added(Page& page);
@@ -81,6 +79,7 @@ private:
     void end_destage(Page& page, Status status);
     void on_failure(const DestageRun& run);
     void retry();
+    void report_stuck_pages();
 
     bool range_is_stable(BlockIo& io) const;
     void update_barrier();
@@ -102,12 +101,13 @@ private:
     // Flushes share a barrier: it falls when no page is left from before it. Later ones share the next.
     List<BlockIo> barrier_waiters_;
     List<BlockIo> next_barrier_waiters_;
-    Backlog barrier_;
+    Barrier barrier_;
 
     Timer retry_timer_;
     bool paused_ = false;
     bool abandoned_ = false;
-    Backlog since_failure_;  // The alert stands until this is stable.
+    bool failing_ = false;
+    uint64_t stuck_pages_ = 0;  // As the destager was last told.
     WaitChannel quiet_;
 };
 

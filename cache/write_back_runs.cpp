@@ -77,6 +77,7 @@ void WriteBack::on_written(DestageRun& run) {
         if (concerned && (status != Status::ok || range_is_stable(io))) resume(io, status);
     }
     update_barrier();
+    report_stuck_pages();
 
     destager_.on_run_ended(run);
     if (has_work()) destager_.schedule(*this);
@@ -105,7 +106,7 @@ void WriteBack::end_destage(Page& page, Status status) {
 void WriteBack::on_failure(const DestageRun& run) {
     const Status status = run.io.status;
     if (abandoned_) return;
-    if (std::exchange(since_failure_, backlog()).pages == 0)
+    if (!std::exchange(failing_, true))
         backing_.shard.events().raise(destage_failed, {EventObject::Type::vdisk, backing_.vdisk},
                                       fmt::format("{} at sector {}", describe(status), run.io.sector));
     if (!retry_timer_.running()) retry_timer_.start(retry_delay, [this] { retry(); });
@@ -116,6 +117,11 @@ void WriteBack::on_failure(const DestageRun& run) {
     if (status != Status::offline) return;
     paused_ = true;
     resume_all(range_waiters_, status);
+}
+
+void WriteBack::report_stuck_pages() {
+    const uint64_t before = std::exchange(stuck_pages_, failing_ ? dirty_pages_ : 0);
+    destager_.count_stuck(static_cast<int64_t>(stuck_pages_ - before));
 }
 
 void WriteBack::retry() {

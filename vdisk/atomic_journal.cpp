@@ -42,10 +42,16 @@ AtomicJournal::AtomicJournal(Shard& shard, Pool<Workspace>& workspaces, BlockDev
       lower_(lower),
       store_(store),
       options_(options),
-      turn_(shard.run_queue(), 1) {}
+      turn_(shard.run_queue(), 1),
+      retry_timer_(shard) {}
+
+bool AtomicJournal::needs_replay(const BlockIo& io) const {
+    if (io.operation == Operation::write_atomic) return doubtful_.end != 0;
+    return io.sector < doubtful_.end && doubtful_.begin < io.end();
+}
 
 void AtomicJournal::submit(BlockIo& io) {
-    if (!may_hold_record_ && io.operation != Operation::write_atomic) return lower_.submit(io);
+    if (!needs_replay(io) && io.operation != Operation::write_atomic) return lower_.submit(io);
     if (turn_.sched_wait(io.wait, [this, &io] { take_turn(io); })) take_turn(io);
 }
 
@@ -60,7 +66,7 @@ void AtomicJournal::take_turn(BlockIo& io) {
 }
 
 void AtomicJournal::proceed() {
-    replaying_ = may_hold_record_;
+    replaying_ = needs_replay(*io_);
     if (replaying_)
         return run(store_, Operation::read, 0, workspace_->buffer.span(0, page_bytes),
                    &AtomicJournal::check_record);
@@ -90,11 +96,27 @@ void AtomicJournal::run(BlockDevice& device, Operation operation, uint64_t secto
 void AtomicJournal::on_step_done() {
     const Status status = workspace_->io.status;
     if (status == Status::ok) return (this->*next_)();
-    // Trying again would not help, and would keep the whole vdisk from its hosts.
-    if (replaying_ && status == Status::medium_error && next_ != &AtomicJournal::on_erased)
-        return give_up("the back end has a bad sector");
-    may_hold_record_ = true;
+    if (replaying_) return on_replay_failed(status);
+    doubtful_ = {io_->sector, io_->end()};
     end_turn(status);
+}
+
+void AtomicJournal::on_replay_failed(Status status) {
+    const Operation failed = workspace_->io.operation;
+    if (!needs_replay(*io_)) return proceed();  // The record has turned out to be for other sectors.
+    if (failed == Operation::read && status == Status::medium_error) {
+        constexpr uint32_t max_failed_reads = 4;
+        if (++failed_reads_ >= max_failed_reads) return give_up("the back end has a bad sector");
+        return retry_timer_.start(second, [this] { proceed(); });
+    }
+    // An unmap of all that cannot be written is the way out. The record goes only after it, or a crash
+    // between the two would leave the write torn.
+    const bool covers = io_->sector <= doubtful_.begin && doubtful_.end <= io_->end();
+    if (failed != Operation::write || io_->operation != Operation::unmap || !covers ||
+        next_ != &AtomicJournal::erase_record)
+        return end_turn(status);
+    workspace_->io.prepare(Operation::unmap, io_->sector, io_->sectors, {}, [this] { on_step_done(); });
+    lower_.submit(workspace_->io);
 }
 
 void AtomicJournal::check_record() {
@@ -107,6 +129,7 @@ void AtomicJournal::check_record() {
         return end_turn(Status::failed);
     }
     sector_ = record.sector.get();
+    doubtful_ = {sector_, sector_ + record.sectors.get()};
     data_ = workspace_->buffer.span(1, record.sectors.get() * sector_bytes);
     run(store_, Operation::read, page_sectors, data_, &AtomicJournal::check_data);
 }
@@ -144,7 +167,8 @@ void AtomicJournal::erase_record() {
 
 void AtomicJournal::on_erased() {
     if (!replaying_) return end_turn(Status::ok);
-    may_hold_record_ = false;
+    doubtful_ = {};
+    failed_reads_ = 0;
     proceed();
 }
 

@@ -1,6 +1,6 @@
 // Makes a write of many sectors all or nothing, through power loss too. The data goes to a journal, a record
 // commits it, the data is written in place, and the record is erased. A record that is found at start, or
-// left by an error, is replayed before any other request passes.
+// left by an error, is replayed before any request for its range passes.
 #pragma once
 
 #include <cstdint>
@@ -40,11 +40,13 @@ public:
 private:
     using Step = void (AtomicJournal::*)();
 
+    bool needs_replay(const BlockIo& io) const;
     void take_turn(BlockIo& io);
     void proceed();
     void end_turn(Status status);
     void run(BlockDevice& device, Operation operation, uint64_t sector, PageSpan data, Step next);
     void on_step_done();
+    void on_replay_failed(Status status);
 
     void check_record();
     void check_data();
@@ -59,7 +61,11 @@ private:
     BlockDevice& lower_;
     BlockDevice& store_;
     Options options_;
-    bool may_hold_record_ = true;
+    // A record may be stored, for some of these sectors.
+    struct Range {
+        uint64_t begin = 0;
+        uint64_t end = 0;
+    } doubtful_{0, UINT64_MAX};
 
     // The rest belongs to the request whose turn it is.
     WaitChannel turn_;
@@ -67,6 +73,8 @@ private:
     Workspace* workspace_ = nullptr;
     Step next_ = nullptr;
     bool replaying_ = false;
+    uint32_t failed_reads_ = 0;
+    Timer retry_timer_;
     uint64_t sector_ = 0;
     PageSpan data_;
 };

@@ -106,14 +106,16 @@ void PagedMap::choose_copy(Frame& frame) {
         return serve(frame);
     }
 
-    // Nothing may rely on the better copy until the other matches it.
+    // Nothing may rely on the better copy until the other matches it, or is a bad sector.
     const int worse = first_generation < last_generation ? 0 : 1;
     if (worse == 0) frame.copy(0) = frame.copy(1);
     if (worse == 0 || last == damaged)
         shard_.events().raise(map_repaired, {EventObject::Type::vdisk, options_.vdisk},
                               fmt::format("map page {}", frame.page));
-    transfer(frame, Operation::write, worse, 0, [this, &frame] {
-        if (frame.io.status != Status::ok) return fail(frame, frame.io.status);
+    const bool has_no_rival = (worse == 0 ? first : last) == damaged;
+    transfer(frame, Operation::write, worse, 0, [this, &frame, has_no_rival] {
+        const bool beyond_repair = has_no_rival && frame.io.status == Status::medium_error;
+        if (frame.io.status != Status::ok && !beyond_repair) return fail(frame, frame.io.status);
         frame.loaded = true;
         serve(frame);
     });

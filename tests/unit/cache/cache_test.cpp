@@ -132,6 +132,59 @@ TEST_CASE("A stalled pool leaves the others their share", "[cache]") {
     CHECK(rig.shard.run_until([&rig] { return rig.commands.empty(); }));
 }
 
+TEST_CASE_METHOD(Node, "While destage fails, no write is acknowledged that the back end has not taken",
+                 "[cache]") {
+    disk.fault = [](const BlockIo& io) { return io.sector < 100 ? Status::no_space : Status::ok; };
+    write(volume, 0, 8, 0xaa);
+    CHECK(flush(volume) == Status::no_space);
+    CHECK(write(volume, 16, 8, 0xbb) == Status::no_space);
+    CHECK(write(volume, 200, 8, 0xbb) == Status::ok);
+    CHECK(holds(disk, 200, 0xbb));
+
+    disk.fault = nullptr;
+    shard.advance(2 * second);
+    disk.stalled = true;
+    CHECK(write(volume, 16, 8, 0xcc) == Status::ok);
+}
+
+TEST_CASE("A dead array that strands a full cache stalls no other vdisk, in its pool or a new one",
+          "[cache]") {
+    CacheFiles files;
+    files.options.bytes = GENERATE(8 << 20, 32 << 20);
+    const uint64_t good_pool = GENERATE(1, 2);
+    Rig rig(files);
+    MemoryDisk dead_disk(rig.shard, disk_sectors);
+    MemoryDisk good_disk(rig.shard, disk_sectors);
+    cache::Volume& dead = rig.cache.add_volume(dead_disk, {.serial = 1, .pool = 1});
+    dead_disk.stalled = true;
+    for (uint64_t page = 0; page < rig.memory.frame_count(); ++page)
+        rig.start(dead, {Operation::write, page * page_sectors, page_sectors, filled(page_sectors, 1)});
+    rig.shard.advance(second);
+    dead_disk.stalled = dead_disk.is_online = false;
+    REQUIRE(rig.shard.run_until([&rig] { return rig.commands.empty(); }));
+    const uint64_t stranded = dead.dirty_pages();
+    REQUIRE(stranded > rig.memory.frame_count() / 3);
+
+    cache::Volume& good = rig.cache.add_volume(good_disk, {.serial = 2, .pool = good_pool});
+    for (uint64_t i = 0; i < 10; ++i)
+        REQUIRE(rig.write(good, i * max_io_sectors + 1, max_io_sectors, 2) == Status::ok);
+
+    dead_disk.is_online = true;
+    CHECK(rig.shard.run_until([&rig] { return rig.cache.busy_pages() == 0; }));
+    CHECK(dead_disk.medium->written.size() == stranded * page_sectors);
+}
+
+TEST_CASE_METHOD(Node, "The largest unmap waits for no page outside its range", "[cache]") {
+    disk.resize(2 * disk_sectors);
+    write(volume, disk_sectors, 8, 0xaa);
+    CHECK(run(volume, {Operation::query, 0, 2 * disk_sectors}).sectors == 1 << 17);
+    disk.stalled = true;
+    start(volume, {Operation::unmap, 0, disk_sectors});
+    shard.settle();
+    CHECK(disk.writes == 0);
+    CHECK(disk.in_flight() == 1);
+}
+
 TEST_CASE_METHOD(Node, "With the cache off, a write waits for the back end and nothing is kept", "[cache]") {
     write(volume, 0, 8, 0xaa);
     volume.set_cached(false, [](Status status) { CHECK(status == Status::ok); });

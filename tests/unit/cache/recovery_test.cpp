@@ -138,7 +138,7 @@ TEST_CASE("Cache files that cannot be trusted are refused, and left as they are"
     CHECK(access(files.options.dump_path.c_str(), F_OK) != 0);
 }
 
-TEST_CASE("A dump that is cut short is refused", "[recovery]") {
+TEST_CASE("The writes in a dump are never lost in silence", "[recovery]") {
     CacheFiles files;
     {
         Node node(files);
@@ -146,9 +146,27 @@ TEST_CASE("A dump that is cut short is refused", "[recovery]") {
         node.memory.dump();
         node.memory.remove();
     }
-    REQUIRE(truncate(files.options.dump_path.c_str(), 10'000) == 0);
-    CHECK_THROWS_WITH(Node(files), Contains("cut short"));
-    CHECK_THROWS_WITH(Node(files), Contains("cut short"));
+    const std::string& dump = files.options.dump_path;
+    SECTION("if it is cut short") {
+        REQUIRE(truncate(dump.c_str(), 10'000) == 0);
+        CHECK_THROWS_WITH(Node(files), Contains("cut short"));
+        CHECK_THROWS_WITH(Node(files), Contains("cut short"));
+    }
+    SECTION("if the number of its last write is damaged") {
+        overwrite(dump, offsetof(cache::Header, committed), 0);
+        CHECK_THROWS_WITH(Node(files), Contains("is damaged"));
+    }
+    SECTION("if a descriptor is wiped") {
+        for (size_t i = 0; i < sizeof(cache::Descriptor); ++i)
+            overwrite(dump, static_cast<off_t>(sizeof(cache::Header) + i), 0);
+        CHECK(Node(files).recover() == std::vector<uint64_t>{1, 2});
+    }
+    SECTION("if a start fails before recovery, and power fails after that") {
+        Node(files).memory.remove();
+        Node node(files);
+        node.recover();
+        CHECK(node.read(node.first, 0, 80) == filled(80, 0xaa));
+    }
 }
 
 TEST_CASE("A cache that is kept keeps its size, and one that is gone is reported", "[recovery]") {

@@ -133,6 +133,18 @@ TEST_CASE_METHOD(Fixture, "Either copy of a map page is enough, and mends the ot
     CHECK(shard.recorded.is_raised(map_repaired));
 }
 
+TEST_CASE_METHOD(Fixture, "A copy of a map page that cannot even be rewritten costs no written data",
+                 "[paged_map]") {
+    const uint64_t bad_sector = map_copy(GENERATE(0, 1));
+    write(0, filled(1, 1));
+    mdisk.fault = [bad_sector](const BlockIo& io) {
+        return io.sector == bad_sector ? Status::medium_error : Status::ok;
+    };
+    restart();
+    CHECK(shows(0, 1, 1));
+    CHECK(write(1, filled(1, 2)) == Status::ok);
+}
+
 TEST_CASE_METHOD(Fixture, "A map page that is damaged in both copies is never used", "[paged_map]") {
     const size_t byte = GENERATE(offsetof(MapPage, payload), offsetof(MapPage, stamp));
     write(0, filled(1, 1));
@@ -206,6 +218,37 @@ TEST_CASE_METHOD(Fixture, "An atomic write is all or nothing, at whichever write
     write(grain, filled(1, 3));
     restart();
     CHECK(shows(grain, 1, 3));  // The record is never replayed over newer data.
+}
+
+TEST_CASE_METHOD(Fixture, "A passing read error does not stop a torn atomic write from being completed",
+                 "[journal]") {
+    write(0, filled(grain, 1));
+    cut_power_after(2);
+    REQUIRE(write(0, filled(256, 2), Operation::write_atomic) == Status::offline);
+    mdisk.fault = [errors = 2](const BlockIo&) mutable {
+        return errors-- > 0 ? Status::medium_error : Status::ok;
+    };
+    restart();
+    CHECK(shows(0, 256, 2));
+}
+
+TEST_CASE_METHOD(Fixture,
+                 "An atomic write that cannot be completed fails its own range until that is unmapped",
+                 "[journal]") {
+    const Status error = GENERATE(Status::no_space, Status::medium_error);
+    write(0, filled(2 * grain, 1));
+    mdisk.fault = [this, error](const BlockIo& io) {
+        return io.operation == Operation::write && io.sector == layout.data_sector ? error : Status::ok;
+    };
+    REQUIRE(write(0, filled(256, 2), Operation::write_atomic) == error);
+    if (GENERATE(false, true)) restart();
+    CHECK(shows(256, grain, 1));
+    CHECK(read(255, 1).empty());
+
+    ask(Operation::unmap, 0, grain);
+    CHECK(write(grain, filled(8, 3), Operation::write_atomic) == Status::ok);
+    restart();
+    CHECK(shows(0, grain, 0));
 }
 
 }  // namespace
