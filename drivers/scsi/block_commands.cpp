@@ -7,6 +7,8 @@ namespace {
 
 using Pages = Execution::Pages;
 
+constexpr uint8_t write_atomic_opcode = 0x9c;
+
 bool has_fua(const Cdb& cdb) { return cdb.size() > 6 && cdb.has(1, 0x08); }
 
 // If the host offers too little, the blocks that it does offer are taken, and the residual tells of the rest.
@@ -167,7 +169,7 @@ uint32_t length_offset(const Cdb& cdb) {
         case 6: return 4;
         case 10: return 7;
         case 12: return 6;
-        default: return 10;
+        default: return cdb[0] == write_atomic_opcode ? 12 : 10;
     }
 }
 
@@ -192,8 +194,7 @@ void read(Execution& command) {
     command.wanted_in_bytes = range.blocks * disk.block_bytes();
     if (const uint32_t room = command.task().in_bytes; room < command.wanted_in_bytes)
         command.set_extent(range.lba * disk.block_sectors, round_up(room, disk.block_bytes()) / sector_bytes);
-    // What such a read returns must be on the medium.
-    if (has_fua(command.cdb) && disk.device.has_write_cache()) return command.flush(read_pieces);
+    command.fua = has_fua(command.cdb);
     read_pieces(command);
 }
 
@@ -219,6 +220,7 @@ void verify(Execution& command) {
     const BlockRange range = range_of(command.cdb);
     const auto check = static_cast<ByteCheck>(command.cdb[1] >> 1 & 3);
     if (check == reserved) return command.fail(sense::invalid_field_in_cdb(1));
+    command.fua = true;  // It is the medium that is verified, not the cache.
     if (check == every_block) {
         if (accept_data_out(command, range)) verify_pieces(command);
     } else if (accept_range(command, range, max_transfer_bytes)) {

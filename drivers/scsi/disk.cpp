@@ -54,7 +54,7 @@ void Disk::announce(const ReservationOutcome& outcome, const Completion& complet
     }
 }
 
-void Disk::set_reserver(const Path* path) {
+void Disk::set_reserver(Path* path) {
     reserver_ = path;
     refresh_access();
 }

@@ -38,8 +38,8 @@ public:
     void announce(const ReservationOutcome& outcome, const Completion& completion, const Task* spared);
 
     // The holder of a RESERVE, which ends with its login or a reset.
-    const Path* reserver() const { return reserver_; }
-    void set_reserver(const Path* path);
+    Path* reserver() const { return reserver_; }
+    void set_reserver(Path* path);
 
     void attach(Path& path);
     void detach(Path& path);
@@ -74,7 +74,7 @@ private:
     uint32_t users_ = 0;
     Completion when_unused_;
     List<Path> paths_;
-    const Path* reserver_ = nullptr;
+    Path* reserver_ = nullptr;
     StateStore& store_;
     SavedState saved_;
     SavedState saving_;

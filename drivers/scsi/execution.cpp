@@ -34,7 +34,8 @@ void Execution::wake() {
 void Execution::abort() {
     if (phase_ == Phase::running) {
         stop(false);
-        phase_ = Phase::ended;
+        phase_ = saving_ ? Phase::cancelling : Phase::ended;
+        if (saving_) return;
         release_what_is_idle();
         return task_->drop();
     }
@@ -162,6 +163,18 @@ void Execution::take_turn(Step next) {
     if (disk_->turn.sched_wait(wait_, granted)) granted();
 }
 
+void Execution::save(SavedState next, std::function<void(bool)> saved) {
+    suspended_ = saving_ = true;
+    disk_->save(std::move(next), [this, saved = std::move(saved)](bool durable) {
+        saving_ = false;
+        if (phase_ == Phase::cancelling) {
+            phase_ = Phase::ended;
+            task_->drop();
+        }
+        saved(durable);
+    });
+}
+
 void Execution::lock(Step next) {
     next_ = next;
     if (destination_->lock.acquire(hold_, piece_sector_, piece_sector_ + io_.sectors,
@@ -229,14 +242,14 @@ void Execution::submit(Disk& disk, Operation operation, uint64_t sector) {
     io_.sector = sector;
     if (io_.end() > disk.device.sectors()) return fail(sense::lba_out_of_range);  // It has shrunk.
     const bool reads = operation == Operation::read || operation == Operation::query;
-    io_.fua = !reads && (fua || disk.modes.write_through);
+    io_.fua = fua || (!reads && disk.modes.write_through);
     io_.owner = disk.serial;
     io_.done = [this] {
         if (!resume()) return;
         if (io_.status != Status::ok) return fail(sense_of_io());
         proceed();
     };
-    suspend();
+    suspended_ = true;
     disk.device.submit(io_);
 }
 

@@ -2,8 +2,7 @@
 // ends by asking for one thing and naming the step that follows it, or by giving a status. If that thing
 // fails or the command is aborted, the chain just stops, and all that it held is given back here.
 //
-// An execution outlives its task while the device or the store still works for it, so no abort waits for
-// those.
+// An execution outlives its task while the device still works for it, so no abort waits for a sick disk.
 #pragma once
 
 #include "drivers/scsi/disk.h"
@@ -108,12 +107,14 @@ public:
 
     // Waits to be the only one who changes the disk's reservations or modes, until the command ends.
     void take_turn(Step next);
-    // Brackets work that goes on even if the command is aborted. After a false `resume`, do not touch this.
-    void suspend() { suspended_ = true; }
+    // For the holder of the turn. An abort waits for the store, so that nothing changes after its answer.
+    // `saved` runs even then, and must see to it that `resume` is called.
+    void save(SavedState next, std::function<void(bool)> saved);
+    // False if the command has ended meanwhile: do not touch this again.
     bool resume();
 
     Cdb cdb;
-    bool fua = false;
+    bool fua = false;  // Reads come from the medium, and writes reach it before they complete.
     uint32_t wanted_in_bytes = 0;
     uint32_t wanted_out_bytes = 0;
     uint32_t cursor = 0;  // The command's own.
@@ -124,7 +125,7 @@ private:
         running,
         transferring,
         terminating,  // Fails once its transfer is over.
-        cancelling,   // Is dropped once its transfer is over.
+        cancelling,   // Is dropped once its transfer or its save is over.
         ended,
     };
     using Resume = void (Execution::*)();
@@ -172,7 +173,8 @@ private:
     Phase phase_ = Phase::ended;
     TaskAttribute attribute_ = TaskAttribute::simple;
     Pages pages_ = Pages::to_read;
-    bool suspended_ = false;
+    bool suspended_ = false;  // The device or the store works for it.
+    bool saving_ = false;
     bool has_turn_ = false;
     bool has_written_ = false;
     bool copying_ = false;

@@ -183,8 +183,7 @@ void select_in_turn(Execution& command) {
         set_modes(disk, modes, command.path());
         return finish_select(command);
     }
-    command.suspend();
-    disk.save({disk.reservations(), modes}, [&command, &disk](bool durable) {
+    command.save({disk.reservations(), modes}, [&command, &disk](bool durable) {
         if (durable) set_modes(disk, disk.saved().modes, command.path());
         if (!command.resume()) return;
         if (!durable) return command.fail(sense::internal_target_failure);

@@ -193,8 +193,7 @@ void reserve_out_in_turn(Execution& command) {
     if (outcome.conflict) return command.conflict();
     if (outcome.error) return command.fail(*outcome.error);
     if (next == disk.saved()) return command.succeed();
-    command.suspend();
-    disk.save(std::move(next), [&command, outcome = std::move(outcome)](bool durable) {
+    command.save(std::move(next), [&command, outcome = std::move(outcome)](bool durable) {
         announce_and_respond(command, outcome, durable);
     });
 }

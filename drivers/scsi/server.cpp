@@ -63,6 +63,7 @@ void clear_in_turn(Disk& disk, const std::function<void(bool)>& done) {
     disk.save(std::move(next), [&disk, outcome, done](bool durable) {
         if (durable) {
             disk.announce(outcome, nullptr, nullptr);
+            if (Path* const holder = disk.reserver()) holder->attentions.raise(Attention::reservations_preempted);
             disk.set_reserver(nullptr);
         }
         disk.turn.sched_signal();

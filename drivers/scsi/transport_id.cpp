@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cctype>
 #include <charconv>
 
@@ -45,7 +46,9 @@ std::optional<TransportId> parse_iscsi_id(std::string_view padded, bool has_isid
         isid = digits.size() <= isid_digits ? parse_hex(digits) : std::nullopt;
         text.resize(separator);
     }
-    if (!isid || text.empty() || text.size() > max_iscsi_name) return std::nullopt;
+    // The name is stored, and shown on an admin's terminal.
+    const bool printable = std::ranges::all_of(text, [](char c) { return c > ' ' && c <= '~'; });
+    if (!isid || text.empty() || text.size() > max_iscsi_name || !printable) return std::nullopt;
     return TransportId{{Protocol::iscsi, std::move(text), *isid}, has_isid};
 }
 
