@@ -68,8 +68,10 @@ std::string answer(Transport transport, std::string_view key, std::string_view o
     if (key == "MaxBurstLength") return agree_length(offer, max_io_bytes, agreed.max_burst_bytes);
     if (key == "FirstBurstLength")
         return agree_length(offer, max_first_burst_bytes(transport), agreed.first_burst_bytes);
-    if (key == "TargetRecvDataSegmentLength" || key == "InitiatorRecvDataSegmentLength")
+    if (key == "TargetRecvDataSegmentLength")
         return tcp ? "Irrelevant" : lesser(offer, least_length, default_segment_bytes);
+    if (key == "InitiatorRecvDataSegmentLength")
+        return tcp ? "Irrelevant" : agree_length(offer, default_segment_bytes, agreed.send_segment_bytes);
     return fixed_answer(key, offer);
 }
 

@@ -80,6 +80,15 @@ struct CommandHeader {
 };
 static_assert(sizeof(CommandHeader) == sizeof(Header) && offsetof(CommandHeader, cdb) == 32);
 
+struct TaskRequestHeader {
+    std::array<uint8_t, 20> common;
+    Be32 victim_tag;
+    std::array<uint8_t, 8> numbers;
+    Be32 victim_sn;
+    std::array<uint8_t, 12> unused;
+};
+static_assert(sizeof(TaskRequestHeader) == sizeof(Header) && offsetof(TaskRequestHeader, victim_sn) == 32);
+
 // What starts each additional header segment. `length` counts `first_byte` and what follows it.
 struct ExtraHeader {
     static constexpr uint8_t extended_cdb = 1;
@@ -106,6 +115,7 @@ struct LoginHeader {
 static_assert(sizeof(LoginHeader) == sizeof(Header) && offsetof(LoginHeader, status) == 36);
 
 enum class RejectReason : uint8_t {
+    data_digest_error = 0x02,
     protocol_error = 0x04,
     not_supported = 0x05,
     too_many_immediate_commands = 0x06,

@@ -57,8 +57,9 @@ void Session::tick() {
     }
     if (idle_seconds_ > silence_seconds) return close("it fell silent");
     if (!machine_.in(State::serving)) return;
-    for (Command& command : awaiting_data_)
-        if (command.tick() > data_out_seconds) return close("it did not send the data of a write");
+    // On a slow link the others rightly wait their turn.
+    if (!awaiting_data_.empty() && awaiting_data_.front().tick() > data_out_seconds)
+        return close("it did not send the data of a write");
     if (idle_seconds_ == ping_after_seconds) send_nop(ping_tag);
 }
 
@@ -82,7 +83,7 @@ void Session::begin_pdu(const Header& header, std::span<const std::byte> extra_h
     const bool numbered = opcode <= Opcode::logout_request && opcode != Opcode::login_request;
     if (numbered && !header.immediate() && !take_command_sn(header)) return;
     if (opcode == Opcode::command && machine_.in(State::serving) &&
-        (!header.immediate() || live_commands_ + promised_commands() < command_capacity))
+        (!header.immediate() || live_commands_ + numbers_.promised() < command_capacity))
         return begin_command(header, extra_headers);
     in_request_ = true;
     request_ = header;
@@ -90,14 +91,14 @@ void Session::begin_pdu(const Header& header, std::span<const std::byte> extra_h
 }
 
 bool Session::take_command_sn(const Header& header) {
-    const uint32_t ahead = header.sn.get() - expected_command_sn_;
-    // The standard has a request outside the window ignored in silence.
-    if (ahead >= promised_commands()) return false;
-    if (ahead == 0)
-        ++expected_command_sn_;
-    else
-        close("it skipped a command number");
-    return ahead == 0;
+    using enum CommandNumbers::Verdict;
+    switch (numbers_.take(header)) {
+        case in_turn: return true;
+        case outside_window: break;  // The standard has it ignored in silence.
+        case aborted: reopen_window(); break;
+        case after_gap: close("it skipped a command number"); break;
+    }
+    return false;
 }
 
 void Session::begin_command(const Header& header, std::span<const std::byte> extra_headers) {
@@ -154,18 +155,21 @@ void Session::retire(Command& command) {
     nexus_->retire(command);
     mover_->give_back(command);
     --live_commands_;
-    if (promised_commands() > 0 || !machine_.in(State::serving)) return;
-    // An aborted command sends no status, so nothing else may come to tell the host that it can go on.
-    widen_window();
-    if (promised_commands() > 0) send_nop(no_tag);
+    reopen_window();
 }
 
-// The window never shrinks, and never promises a command for which there is no memory.
+// An aborted command sends no status, so nothing else may come to tell the host that it can go on.
+void Session::reopen_window() {
+    if (numbers_.promised() > 0 || !machine_.in(State::serving)) return;
+    widen_window();
+    if (numbers_.promised() > 0) send_nop(no_tag);
+}
+
+// It never promises a command for which there is no memory.
 void Session::widen_window() {
     const uint32_t window = nexus_ != nullptr ? command_window : 1;
-    const uint32_t room =
-        std::min(window - std::min(window, unanswered_commands_), command_capacity - live_commands_);
-    if (room > promised_commands()) max_command_sn_ = expected_command_sn_ + room - 1;
+    numbers_.promise(
+        std::min(window - std::min(window, unanswered_commands_), command_capacity - live_commands_));
 }
 
 void Session::stamp(Header& header) {
@@ -173,17 +177,17 @@ void Session::stamp(Header& header) {
     if (takes_number || header.opcode() != Opcode::data_in) header.sn.set(status_sn_);
     if (takes_number) ++status_sn_;
     widen_window();
-    header.expected_sn.set(expected_command_sn_);
-    header.max_command_sn.set(max_command_sn_);
+    header.expected_sn.set(numbers_.expected());
+    header.max_command_sn.set(numbers_.highest());
 }
 
 void Session::send(const Header& header, std::string_view data) { mover_->send(header, data, {}); }
 
-void Session::part_with(const Header& header, std::string_view why) {
+void Session::part_with(const Header& header, std::string_view why, std::string_view data) {
     log_end(why);
     fire(Event::last_word);
     close_nexus();
-    mover_->send(header, {}, [this] { close({}); });
+    mover_->send(header, data, [this] { close({}); });
 }
 
 void Session::log_end(std::string_view why) {

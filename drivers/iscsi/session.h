@@ -14,6 +14,7 @@
 
 #include "core/state_machine.h"
 #include "drivers/iscsi/command.h"
+#include "drivers/iscsi/command_numbers.h"
 #include "drivers/iscsi/login.h"
 #include "drivers/iscsi/mover.h"
 #include "drivers/iscsi/session_table.h"
@@ -75,6 +76,8 @@ public:
     PageSpan room() const { return receiver_ != nullptr ? receiver_->room() : PageSpan(); }
     void placed(uint32_t bytes) { receiver_->placed(bytes); }
     void end_pdu();
+    // In place of `end_pdu`. Nothing that the data has touched is used.
+    void reject_damaged_pdu(const Header& header);
     // Numbers a PDU, as it takes its place on the wire.
     void stamp(Header& header);
 
@@ -93,6 +96,7 @@ private:
 
     struct Management : scsi::TaskManagement {
         uint32_t task_tag = 0;
+        bool overtook_victim = false;
     };
     // A text request or its reply that takes several PDUs.
     struct TextExchange {
@@ -104,12 +108,12 @@ private:
     void fire(Event event);
     const char* check_header(const Header& header) const;
     bool take_command_sn(const Header& header);
-    uint32_t promised_commands() const { return max_command_sn_ + 1 - expected_command_sn_; }
     void widen_window();
+    void reopen_window();
     void begin_command(const Header& header, std::span<const std::byte> extra_headers);
     void begin_data_out(const Header& header);
     void send(const Header& header, std::string_view data = {});
-    void part_with(const Header& header, std::string_view why);
+    void part_with(const Header& header, std::string_view why, std::string_view data = {});
     void release_statuses();
     void log_end(std::string_view why);
     void close_nexus();
@@ -129,6 +133,7 @@ private:
     void on_logout();
     void answer_logout();
     void on_task_request();
+    void abort_overtaken_tasks(Management& request);
     void answer_task_request(const Management& request);
     void reject(RejectReason reason);
 
@@ -152,8 +157,7 @@ private:
     WaitEntry wait_;
 
     uint32_t status_sn_ = 0;
-    uint32_t expected_command_sn_ = 0;
-    uint32_t max_command_sn_ = -1;
+    CommandNumbers numbers_;
     uint32_t unanswered_commands_ = 0;
     uint32_t live_commands_ = 0;
     List<Command> awaiting_data_;

@@ -13,8 +13,7 @@ constexpr uint32_t iser_host_segment_bytes = 128;
 }  // namespace
 
 void Session::on_login() {
-    expected_command_sn_ = request_.sn.get();
-    max_command_sn_ = expected_command_sn_ - 1;
+    numbers_.start_at(request_.sn.get());
     connection_id_ = std::bit_cast<LoginHeader>(request_).connection_id.get();
     table_.note_progress(*this);
     if (const auto refusal = login_.take(request_, request_data_)) return refuse_login(*refusal);

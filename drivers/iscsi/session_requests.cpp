@@ -62,6 +62,8 @@ Header reply(Opcode opcode, uint32_t task_tag, auto response) {
     return header;
 }
 
+std::string_view text_of(const Header& header) { return {reinterpret_cast<const char*>(&header), sizeof header}; }
+
 }  // namespace
 
 void Session::on_request() {
@@ -78,8 +80,11 @@ void Session::on_request() {
     }
 }
 
-void Session::reject(RejectReason reason) {
-    send(reply(Opcode::reject, no_tag, reason), {reinterpret_cast<const char*>(&request_), sizeof request_});
+void Session::reject(RejectReason reason) { send(reply(Opcode::reject, no_tag, reason), text_of(request_)); }
+
+void Session::reject_damaged_pdu(const Header& header) {
+    part_with(reply(Opcode::reject, no_tag, RejectReason::data_digest_error), "the digest of its data was wrong",
+              text_of(header));
 }
 
 void Session::on_nop() {
@@ -169,7 +174,7 @@ void Session::on_task_request() {
         return send(
             reply(Opcode::task_response, task_tag,
                   code == reassign_task ? TaskResponse::no_reassignment : TaskResponse::not_supported));
-    if (managements_.size() >= command_capacity)
+    if (managements_.size() + numbers_.remembered_aborts() >= command_capacity)
         return send(reply(Opcode::task_response, task_tag, TaskResponse::rejected));
 
     // A host may stop sending the data of what it aborts, and the abort waits for every status to leave.
@@ -177,8 +182,9 @@ void Session::on_task_request() {
     const auto request = managements_.emplace(managements_.end());
     request->function = *function;
     request->lun = request_.lun.get();
-    request->victim_tag = request_.transfer_tag.get();
+    request->victim_tag = std::bit_cast<TaskRequestHeader>(request_).victim_tag.get();
     request->task_tag = task_tag;
+    abort_overtaken_tasks(*request);
     request->done = [this, request] {
         answer_task_request(*request);
         managements_.erase(request);
@@ -186,9 +192,23 @@ void Session::on_task_request() {
     nexus_->manage(*request);
 }
 
+void Session::abort_overtaken_tasks(Management& request) {
+    switch (request.function) {
+        case Function::abort_task: request.overtook_victim = numbers_.abort_overtaken_task(request_); break;
+        case Function::abort_task_set:
+        case Function::clear_task_set:
+        case Function::lun_reset: numbers_.abort_overtaken_tasks(request_, request.lun); break;
+        case Function::target_warm_reset:
+        case Function::target_cold_reset:
+        case Function::nexus_reset: numbers_.abort_overtaken_tasks(request_, std::nullopt); break;
+        default: break;
+    }
+}
+
 void Session::answer_task_request(const Management& request) {
     if (!machine_.in(State::serving)) return;
-    const Header header = reply(Opcode::task_response, request.task_tag, response_for(request.result));
+    const Result result = request.overtook_victim ? Result::complete : request.result;
+    const Header header = reply(Opcode::task_response, request.task_tag, response_for(result));
     const bool ends_session =
         request.function == Function::target_cold_reset || request.function == Function::nexus_reset;
     if (ends_session && request.result == Result::complete)

@@ -110,17 +110,17 @@ void TcpReader::end_part() {
 void TcpReader::end_header() {
     const auto bytes = std::span(collected_).first(std::exchange(collected_size_, 0));
     if (header_digest_ && !ends_with_digest(bytes, 0)) return session_.close("a header's digest was wrong");
-    const Header header = *read_struct<Header>(bytes);
-    data_bytes_ = header.data_length.get();
+    header_ = *read_struct<Header>(bytes);
+    data_bytes_ = header_.data_length.get();
     data_crc_ = 0;
     expect(Part::data, data_bytes_);
-    session_.begin_pdu(header, bytes.subspan(sizeof header, size_t{4} * header.extra_header_words));
+    session_.begin_pdu(header_, bytes.subspan(sizeof header_, size_t{4} * header_.extra_header_words));
 }
 
 void TcpReader::end_data() {
     const auto tail = std::span(collected_).first(std::exchange(collected_size_, 0));
     if (data_digest_ && data_bytes_ > 0 && !ends_with_digest(tail, data_crc_))
-        return session_.close("the digest of its data was wrong");
+        return session_.reject_damaged_pdu(header_);
     expect(Part::header, sizeof(Header));
     session_.end_pdu();
 }

@@ -42,6 +42,7 @@ private:
 
     Part part_ = Part::header;
     uint32_t lacking_ = sizeof(Header);  // Of this part.
+    Header header_{};
     uint32_t data_bytes_ = 0;
     uint32_t data_crc_ = 0;
     uint32_t collected_size_ = 0;

@@ -146,7 +146,10 @@ TEST_CASE("Pages may come in the middle of a PDU, which counts only once its dig
     host.send_bytes(bytes.substr(cut));
     CHECK(host.dropped() == damaged);
     CHECK(rig.target.received_bytes == (damaged ? 0 : data.size()));
-    if (!damaged) CHECK((rig.on_disk(0, data.size()) == data));
+    if (damaged)
+        CHECK(host.next().header.response == static_cast<uint8_t>(RejectReason::data_digest_error));
+    else
+        CHECK((rig.on_disk(0, data.size()) == data));
 }
 
 TEST_CASE("Residuals are reported both ways, in both directions") {
@@ -311,6 +314,32 @@ TEST_CASE("After an abort is answered, its victim moves no data and sends no sta
     CHECK(host.ask(abort_header(2)).header.response == 1);
 }
 
+TEST_CASE("A command that an abort has overtaken never runs, whether or not it is sent") {
+    Rig rig;
+    Host host(rig, {});
+    auto request = std::bit_cast<TaskRequestHeader>(GENERATE(abort_header(2), lun_reset()));
+    const std::string spared = host.encode(command_header(1, {.lun = 2}));
+    request.victim_sn.set(host.command_sn);
+    const std::string victim = host.encode(command_header(2, {writes, 4}), "late");
+    const Pdu answer = host.ask(std::bit_cast<Header>(request));
+    CHECK((answer.is(Opcode::task_response) && answer.header.response == 0));
+
+    host.send_bytes(spared);
+    CHECK(host.next().header.task_tag.get() == 1);
+    if (GENERATE(true, false)) host.send_bytes(victim);
+    CHECK(host.ask(command_header(3, {})).header.task_tag.get() == 3);
+    CHECK(rig.target.received_bytes == 0);
+}
+
+TEST_CASE("A reset with a senseless CmdSN aborts nothing that is yet to come") {
+    Rig rig;
+    Host host(rig, {});
+    host.command_sn += 100000;
+    host.ask(lun_reset());
+    host.command_sn -= 100000;
+    CHECK(is_good(host.ask(command_header(1, {}))));
+}
+
 TEST_CASE("An aborted read stops at the end of a PDU") {
     Rig rig;
     Host host(rig, {});
@@ -383,6 +412,18 @@ TEST_CASE("A host that withholds a write's data is dropped, however lively it is
         rig.pass_seconds(1);
     }
     CHECK(host.dropped());
+}
+
+TEST_CASE("A host that sends its writes slowly, one after another, is not dropped") {
+    Rig rig;
+    Host host(rig, {});
+    std::array<uint32_t, 3> transfers{};
+    for (uint32_t tag = 0; tag < transfers.size(); ++tag)
+        transfers[tag] = host.ask(command_header(tag, {writes, 4})).header.transfer_tag.get();
+    for (uint32_t tag = 0; tag < transfers.size(); ++tag) {
+        rig.pass_seconds(ping_after_seconds - 1);
+        CHECK(is_good(host.ask(data_out_header(tag, transfers[tag], 0), "slow")));
+    }
 }
 
 TEST_CASE("A host that stops reading is dropped, which frees a reset that waits for its reads") {
