@@ -41,7 +41,7 @@ Address Address::parse(std::string_view text, uint16_t default_port) {
 
     const size_t comma = rest.find(',');
     Address address{SocketAddress::parse(rest.substr(0, comma), default_port), true};
-    if (address.socket.family() != AF_INET6)
+    if (address.socket.family() != AF_INET6 || address.socket.is_wildcard())
         throw Error("'{}' names no GID: write one that ibstatus shows, as in ib:[fe80::2:c903:a0:5de1]:5555",
                     text);
     if (comma != std::string_view::npos) address.partition = parse_partition(rest.substr(comma + 1));

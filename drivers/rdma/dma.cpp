@@ -49,7 +49,7 @@ bool Dma::reserve(bool is_message) {
     Connection& connection = *connection_;
     const bool has_data = work_.data.size > 0;
     const bool bounces =
-        is_message ? work_.message.size() > max_inline_bytes
+        is_message ? work_.message.size() > connection.link_->inline_bytes
                    : has_data && !connection.device_.region_of(work_.data.pages[0] + work_.data.offset);
     const bool reads = has_data && work_.direction == Direction::from_host;
     return (!bounces || win(connection.bounce_turn_, held_.bounce, Event::no_bounce)) &&

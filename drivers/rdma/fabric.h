@@ -24,7 +24,7 @@ namespace svc::rdma {
 
 inline constexpr uint32_t receive_slots = 1024;   // In each adapter's shared receive queue.
 inline constexpr uint32_t max_gather = 16;        // Local pieces in one work request.
-inline constexpr uint32_t max_inline_bytes = 96;  // Every adapter takes this much, and a status fits.
+inline constexpr uint32_t max_inline_bytes = 96;  // A status fits, and most adapters take this much.
 
 // Memory that an adapter may use until this is destroyed. No host can name it.
 class Registration {
@@ -76,6 +76,7 @@ public:
 
     Adapter* adapter = nullptr;
     ConnectRequest request;
+    uint32_t inline_bytes = max_inline_bytes;  // The longest inline message; `accept` may lower it.
     CallbackOf<const char*> lost;  // If set, hears why the connection manager gave the link up.
 };
 

@@ -45,22 +45,21 @@ SystemAdapter::SystemAdapter(Reactor& reactor, ibv_context& verbs) : verbs_(verb
 
     make_nonblocking(wake_ups_->fd);
     watch_.emplace(reactor, wake_ups_->fd, EPOLLIN, [this](uint32_t) { on_woken(); });
+    make_nonblocking(verbs.async_fd);
+    device_watch_.emplace(reactor, verbs.async_fd, EPOLLIN, [this](uint32_t) { on_device_event(); });
 }
 
 void SystemAdapter::throw_failure(std::string_view action) const {
     const int number = errno;
-    const char* name = ibv_get_device_name(verbs_.device);
     rlimit memlock{};
     getrlimit(RLIMIT_MEMLOCK, &memlock);
     if ((number == ENOMEM || number == EPERM) && memlock.rlim_cur != RLIM_INFINITY)
         throw Error(
             "RDMA device {} cannot {}: the memlock limit of {} KiB is too low. Each device locks the whole "
-            "cache "
-            "and up to 64 MiB more. Raise the limit with 'ulimit -l unlimited', or LimitMEMLOCK=infinity in "
-            "a "
-            "systemd unit",
-            name, action, memlock.rlim_cur / 1024);
-    throw Error("RDMA device {} cannot {}: {}", name, action, errno_text(number));
+            "cache and up to 64 MiB more. Raise the limit with 'ulimit -l unlimited', or with "
+            "LimitMEMLOCK=infinity in a systemd unit",
+            name(), action, memlock.rlim_cur / 1024);
+    throw Error("RDMA device {} cannot {}: {}", name(), action, errno_text(number));
 }
 
 std::unique_ptr<Registration> SystemAdapter::register_memory(std::span<std::byte> memory) {
@@ -68,7 +67,7 @@ std::unique_ptr<Registration> SystemAdapter::register_memory(std::span<std::byte
     if (verbs_.device->transport_type == IBV_TRANSPORT_IWARP)
         throw Error(
             "RDMA device {} is iWARP, which is not supported: listen on a RoCE or InfiniBand port's address",
-            ibv_get_device_name(verbs_.device));
+            name());
     const std::string action = fmt::format("lock {} KiB of memory", memory.size() / 1024);
     auto registration = std::make_unique<SystemRegistration>();
     registration->region.reset(
@@ -77,20 +76,20 @@ std::unique_ptr<Registration> SystemAdapter::register_memory(std::span<std::byte
     return registration;
 }
 
-ibv_qp_init_attr SystemAdapter::queue_pair_attributes(uint32_t send_slots) const {
+ibv_qp_init_attr SystemAdapter::queue_pair_attributes(uint32_t send_slots, uint32_t inline_bytes) const {
     return {.send_cq = completions_.get(),
             .recv_cq = completions_.get(),
             .srq = receives_.get(),
             .cap = {.max_send_wr = send_slots,
                     .max_send_sge = limits_.write_gather,
-                    .max_inline_data = max_inline_bytes},
+                    .max_inline_data = inline_bytes},
             .qp_type = IBV_QPT_RC};
 }
 
 void SystemAdapter::post_receives(ibv_recv_wr& chain) {
     ibv_recv_wr* refused = nullptr;
     if (const int error = ibv_post_srq_recv(receives_.get(), &chain, &refused))
-        log::error("RDMA device {} refused receive buffers: {}", ibv_get_device_name(verbs_.device),
+        log::error("RDMA device {} refused receive buffers: {}", name(),
                    errno_text(error));
 }
 
@@ -112,6 +111,29 @@ void SystemAdapter::on_woken() {
         ibv_ack_cq_events(queue, 1);
     else if (errno != EAGAIN)
         watch_.reset();  // The device is gone, and its descriptor would be ready for ever.
+}
+
+// Only for the log: a connection that is hit fails by itself, at its next work request or probe.
+void SystemAdapter::on_device_event() {
+    ibv_async_event event{};
+    if (ibv_get_async_event(&verbs_, &event) != 0) {
+        if (errno != EAGAIN) device_watch_.reset();
+        return;
+    }
+    const char* what = ibv_event_type_str(event.event_type);
+    switch (event.event_type) {
+        case IBV_EVENT_PORT_ACTIVE: log::info("RDMA device {}: port {} is up", name(), event.element.port_num); break;
+        case IBV_EVENT_PORT_ERR:
+            log::warning("RDMA device {}: port {} is down", name(), event.element.port_num);
+            break;
+        case IBV_EVENT_CQ_ERR:
+        case IBV_EVENT_SRQ_ERR:
+        case IBV_EVENT_DEVICE_FATAL:
+            log::error("RDMA device {} has failed ({}): restart the node to use it again", name(), what);
+            break;
+        default: break;
+    }
+    ibv_ack_async_event(&event);
 }
 
 }  // namespace svc::rdma

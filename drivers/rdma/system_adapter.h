@@ -31,7 +31,7 @@ public:
 
     ibv_context& verbs() const { return verbs_; }
     ibv_pd* domain() const { return domain_.get(); }
-    ibv_qp_init_attr queue_pair_attributes(uint32_t send_slots) const;
+    ibv_qp_init_attr queue_pair_attributes(uint32_t send_slots, uint32_t inline_bytes) const;
     // Throws the Error for errno, after a failure to `action`.
     [[noreturn]] void throw_failure(std::string_view action) const;
 
@@ -41,7 +41,9 @@ private:
         if (!made) throw_failure(action);
         return made;
     }
+    const char* name() const { return ibv_get_device_name(verbs_.device); }
     void on_woken();
+    void on_device_event();
 
     ibv_context& verbs_;
     Limits limits_{};
@@ -50,6 +52,7 @@ private:
     Owned<ibv_cq, ibv_destroy_cq> completions_;
     Owned<ibv_srq, ibv_destroy_srq> receives_;
     std::optional<Watch> watch_;
+    std::optional<Watch> device_watch_;
     bool armed_ = false;
 };
 

@@ -1,13 +1,12 @@
 // The connection manager, through librdmacm: listeners, and the links that hosts ask them for.
-#include <endian.h>
-#include <infiniband/ib.h>
 #include <rdma/rdma_cma.h>
 
+#include <algorithm>
 #include <cerrno>
-#include <cstring>
 
 #include "core/error.h"
 #include "core/log.h"
+#include "drivers/rdma/native_address.h"
 #include "drivers/rdma/system_adapter.h"
 
 namespace svc::rdma {
@@ -29,15 +28,6 @@ protected:
     ~Endpoint() = default;
 };
 
-SocketAddress to_socket_address(const sockaddr& address) {
-    if (address.sa_family != AF_IB) return SocketAddress(address);
-    const auto& native = reinterpret_cast<const sockaddr_ib&>(address);
-    sockaddr_in6 result{.sin6_family = AF_INET6,
-                        .sin6_port = htons(static_cast<uint16_t>(be64toh(native.sib_sid)))};
-    std::memcpy(&result.sin6_addr, &native.sib_addr, sizeof result.sin6_addr);
-    return SocketAddress(reinterpret_cast<const sockaddr&>(result));
-}
-
 int bind_to(rdma_cm_id& id, const Address& address) {
     if (!address.native) {
         int one_family = 1;  // So that 0.0.0.0 and [::] can both be named.
@@ -45,12 +35,7 @@ int bind_to(rdma_cm_id& id, const Address& address) {
             return -1;
         return rdma_bind_addr(&id, const_cast<sockaddr*>(address.socket.get()));
     }
-    sockaddr_ib native{.sib_family = AF_IB,
-                       .sib_pkey = htobe16(address.partition),
-                       .sib_sid = htobe64(address.service_id()),
-                       .sib_sid_mask = ~uint64_t{0}};
-    std::memcpy(&native.sib_addr, &reinterpret_cast<const sockaddr_in6*>(address.socket.get())->sin6_addr,
-                sizeof native.sib_addr);
+    sockaddr_ib native = to_native(address);
     return rdma_bind_addr(&id, reinterpret_cast<sockaddr*>(&native));
 }
 
@@ -58,7 +43,8 @@ int bind_to(rdma_cm_id& id, const Address& address) {
     const int number = errno;
     std::string why = errno_text(number);
     if (number == ENODEV || number == EADDRNOTAVAIL)
-        why = "no RDMA device has that address. Name one of a port that 'rdma link' shows";
+        why = address.native ? "no RDMA device has that GID. Name one that 'ibstatus' shows"
+                             : "no RDMA device has that address. Name one of a port that 'rdma link' shows";
     if (number == EADDRINUSE) why = "another RDMA listener has that port. Stop it, or choose another port";
     throw Error("cannot listen for RDMA on {}: {}", address.text(), why);
 }
@@ -82,9 +68,7 @@ public:
     uint32_t accept(std::span<const std::byte> private_data, uint32_t send_slots,
                     uint32_t read_depth) override {
         const auto& device = static_cast<SystemAdapter&>(*adapter);
-        ibv_qp_init_attr attributes = device.queue_pair_attributes(send_slots);
-        if (rdma_create_qp(id_.get(), device.domain(), &attributes) != 0)
-            device.throw_failure("make a queue pair");
+        make_queue_pair(device, send_slots);
         rdma_conn_param parameters{.private_data = private_data.data(),
                                    .private_data_len = static_cast<uint8_t>(private_data.size()),
                                    .responder_resources = 0,
@@ -114,6 +98,17 @@ public:
     }
 
 private:
+    // No query tells how much an adapter takes inline. Some refuse too much, and some grant less.
+    void make_queue_pair(const SystemAdapter& device, uint32_t send_slots) {
+        for (const uint32_t wanted : {max_inline_bytes, max_inline_bytes / 2, 0U}) {
+            ibv_qp_init_attr attributes = device.queue_pair_attributes(send_slots, wanted);
+            if (rdma_create_qp(id_.get(), device.domain(), &attributes) != 0) continue;
+            inline_bytes = std::min(wanted, attributes.cap.max_inline_data);
+            return;
+        }
+        device.throw_failure("make a queue pair");
+    }
+
     Identifier id_;
 };
 

@@ -9,7 +9,8 @@
 
 namespace svc::srp {
 
-inline constexpr uint32_t total_credits = 4096;
+inline constexpr uint32_t total_credits = 8192;
+inline constexpr uint32_t max_channels = 1024;
 inline constexpr uint32_t max_host_credits = total_credits / 4;
 inline constexpr uint32_t max_channel_credits = 65;  // Linux keeps one back, which leaves a queue of 64.
 inline constexpr uint32_t min_channel_credits = 2;
@@ -17,7 +18,8 @@ inline constexpr uint32_t min_channel_credits = 2;
 inline constexpr uint32_t requests_per_credit = 2;
 
 // Shares the node's credits out among channels. Linux fixes its queue depth at login, so a share never
-// changes; instead shares shrink as the credits run low, and late hosts still get in.
+// changes; instead shares shrink as the credits run low, and the least share is kept for every channel that
+// may yet come.
 class CreditBudget {
 public:
     // 0 if the node or this initiator has too few left.
@@ -27,6 +29,7 @@ public:
 
 private:
     uint32_t free_ = total_credits;
+    uint32_t channels_ = 0;
     std::unordered_map<std::string, uint32_t> taken_;
 };
 

@@ -33,11 +33,17 @@ void Nexus::admit_waiting() {
     if (machine_.in(State::idle)) return port_.forget(initiator_);
 
     for (auto& channel : std::exchange(waiting_, {})) {
-        OlderChannels older = has_open_channel() ? OlderChannels::kept : OlderChannels::none;
+        if (open_channels() == max_nexus_channels) {
+            channel->refuse({RejectReason::channel_limit,
+                             fmt::format("it has its {0} channels already, and they stay. To ask for no more, "
+                                         "add ch_count={0} to its add_target line", max_nexus_channels)});
+            continue;
+        }
+        OlderChannels older = open_channels() > 0 ? OlderChannels::kept : OlderChannels::none;
         if (std::exchange(replaced_, false)) older = OlderChannels::ended;
         if (channel->accept(*this, *scsi_, older)) channels_.push_back(std::move(channel));
     }
-    if (!has_open_channel()) end(LogoutReason::unspecified);
+    if (open_channels() == 0) end(LogoutReason::unspecified);
 }
 
 void Nexus::open() {
@@ -71,7 +77,7 @@ void Nexus::end(LogoutReason reason) {
 }
 
 void Nexus::on_channel_lost(Channel& channel) {
-    if (has_open_channel())
+    if (open_channels() > 0)
         channel.abort_requests();
     else
         end(LogoutReason::unspecified);
@@ -88,14 +94,12 @@ void Nexus::restart_if_drained() {
     admit_waiting();
 }
 
-bool Nexus::has_open_channel() const { return std::ranges::any_of(channels_, &Channel::is_open); }
+size_t Nexus::open_channels() const { return std::ranges::count_if(channels_, &Channel::is_open); }
 
 void Nexus::add_to(PortStatus& status) const {
     if (machine_.in(State::active)) ++status.nexuses;
-    for (const auto& channel : channels_) {
-        if (channel->is_open()) ++status.channels;
-        status.credits += channel->credits().size();
-    }
+    status.channels += open_channels();
+    for (const auto& channel : channels_) status.credits += channel->credits().size();
 }
 
 }  // namespace svc::srp

@@ -15,6 +15,9 @@ namespace svc::srp {
 // How long a login may wait for the nexus before it to drain. The host then tries again.
 inline constexpr Nanos login_wait_limit = 20 * second;
 inline constexpr size_t max_waiting_logins = 16;
+// Linux asks for a channel per processor, carries on with those that it gets, and gives them all the queue
+// depth of the one with the fewest credits. So a few deep channels serve it better than many shallow ones.
+inline constexpr size_t max_nexus_channels = 8;
 
 struct NexusTable {
     SVC_MACHINE("srp_nexus", (idle, active, task_wait, channel_wait), (open, end, tasks_ended, drained))
@@ -52,7 +55,7 @@ private:
     void refuse_waiting(const Refusal& refusal);
     void end(LogoutReason reason);
     void restart_if_drained();
-    bool has_open_channel() const;
+    size_t open_channels() const;
 
     Port& port_;
     Resources& resources_;

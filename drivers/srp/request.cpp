@@ -139,6 +139,7 @@ void Request::begin_reply(std::span<const std::byte> detail) {
 
 void Request::drop() {
     fire(Event::drop);
+    ++channel_->counters().aborted;
     channel_->credits().on_answered();
     channel_->shard().run_queue().sched_async(wait_, [this] { retire(); });
 }

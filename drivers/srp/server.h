@@ -32,6 +32,7 @@ struct Counters {
     uint64_t rejected_logins = 0;
     uint64_t protocol_errors = 0;
     uint64_t commands = 0;
+    uint64_t aborted = 0;  // Commands that ended with no status.
     uint64_t task_management = 0;
     // Commands with data, by how the host described it.
     uint64_t direct = 0;

@@ -121,6 +121,7 @@ Reply lsportsrp(Job& job, const Arguments& /*arguments*/) {
             .add("rejected_logins", counters.rejected_logins)
             .add("protocol_errors", counters.protocol_errors)
             .add("commands", counters.commands)
+            .add("aborted", counters.aborted)
             .add("task_management", counters.task_management)
             .add("direct", counters.direct)
             .add("indirect_inline", counters.indirect_inline)

@@ -25,6 +25,7 @@ public:
         ASSERT(read_depth <= offered_read_depth);
         queue_.resize(send_slots);
         read_depth_ = read_depth;
+        inline_bytes = fabric_.inline_bytes;
         answer(FakePeer::State::accepted, private_data);
         return number_;
     }
@@ -122,7 +123,7 @@ private:
         entry.key = request.opcode == IBV_WR_SEND_WITH_INV ? request.invalidate_rkey : request.wr.rdma.rkey;
         entry.piece_count = entry.inline_size = 0;
         if (request.send_flags & IBV_SEND_INLINE) {
-            ASSERT(pieces.size() == 1 && pieces[0].length <= rdma::max_inline_bytes);
+            ASSERT(pieces.size() == 1 && pieces[0].length <= inline_bytes);
             entry.inline_size = pieces[0].length;
             // NOLINTNEXTLINE(performance-no-int-to-ptr): the verbs pass addresses as numbers.
             std::memcpy(entry.inline_bytes.data(), reinterpret_cast<const void*>(pieces[0].addr),

@@ -86,6 +86,7 @@ public:
     void arm() override {}
 
     Limits adapter_limits{.completion_slots = 32767, .write_gather = 16, .read_gather = 16, .read_depth = 16};
+    uint32_t inline_bytes = rdma::max_inline_bytes;
     bool moves_data = true;  // Off for a benchmark, as that is the adapter's work and not the processor's.
     Counts counts;
 

@@ -65,6 +65,8 @@ public:
     }
 
     void abort() {
+        // Too late: it has all its data, and its status precedes the answer to the abort.
+        if (pause_.running() && offset_ == length_ && dice().one_in(2)) return;
         if (ended_ || std::exchange(aborted_, true) || (script_.holds && target_.held_tasks_linger)) return;
         pause_.cancel();
         if (moving_)

@@ -1,9 +1,12 @@
 // What SRP's tests do not reach: addresses, and the parts of the DMA machine that only iSER uses.
+#include <fmt/format.h>
+
 #include <catch2/catch.hpp>
 
 #include "core/error.h"
 #include "drivers/rdma/connection.h"
 #include "drivers/rdma/context.h"
+#include "drivers/rdma/native_address.h"
 #include "tests/support/scripted_target.h"
 
 namespace svc::rdma {
@@ -20,8 +23,23 @@ TEST_CASE("An address reads as people type it, and prints as it reads", "[addres
     CHECK(Address::parse(native.text()).text() == native.text());
     CHECK(native.service_id() == 0x13f15b3);
     CHECK_THROWS_WITH(Address::parse("ib:192.0.2.1:5555"), Contains("names no GID"));
+    CHECK_THROWS_WITH(Address::parse("ib:[::]:5555"), Contains("names no GID"));
     CHECK_THROWS_WITH(Address::parse("ib:[fe80::1]:5555,pkey=18001"), Contains("not a partition key"));
     CHECK_THROWS_WITH(Address::parse("ib:[fe80::1]:5555,mtu=5"), Contains("not a partition key"));
+}
+
+TEST_CASE("A native address has the bytes that the kernel binds", "[address]") {
+    const Address address = Address::parse("ib:[fe80::2:c903:a0:5de1]:5555,pkey=8001");
+    const sockaddr_ib native = to_native(address);
+    CHECK(native.sib_family == 27);
+    CHECK(fmt::format("{:02x}", fmt::join(bytes_of(native).subspan(2), "")) ==
+          "8001"                              // The partition.
+          "00000000"                          // Flow information.
+          "fe800000000000000002c90300a05de1"  // The GID.
+          "00000000013f15b3"                  // The service ID, in the port space RDMA_PS_IB.
+          "ffffffffffffffff"                  // Its mask.
+          "0000000000000000");                // The scope.
+    CHECK(to_socket_address(reinterpret_cast<const sockaddr&>(native)) == address.socket);
 }
 
 struct Connected : Connection::Owner {

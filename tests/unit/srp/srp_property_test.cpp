@@ -20,6 +20,7 @@ class Storm : public SrpRig {
 public:
     explicit Storm(uint64_t seed) : SrpRig(seed, random_limits(seed)) {
         target.erratic = true;
+        if (below(4) == 0) fabric.inline_bytes = 0;
         for (int i = 0; i < 3; ++i) add_host().log_in();
     }
 
@@ -46,12 +47,13 @@ public:
             injure(channel);
     }
 
-    // Long enough for stalled and broken channels to expire.
+    // Long enough for stalled and broken channels to expire. On so small an adapter one of them can hold every
+    // completion slot, so they may have to do that one after another.
     void calm_down() {
-        target.release_held();
-        advance(30 * second);
-        target.release_held();
-        advance(second);
+        for (int round = 0; round < 10; ++round) {
+            target.release_held();
+            advance(30 * second);
+        }
     }
 
     void note_edges(std::set<Edge>& seen) {
@@ -61,7 +63,10 @@ public:
 
 private:
     uint32_t below(uint64_t limit) { return static_cast<uint32_t>(shard.dice.below(limit)); }
-    auto& pick(auto& items) { return *std::next(items.begin(), below(items.size())); }
+    template <class Items>
+    std::ranges::range_reference_t<Items> pick(Items& items) {
+        return *std::next(items.begin(), below(items.size()));
+    }
 
     void turn_shard() {
         shard.fake_clock.time += below(millisecond);

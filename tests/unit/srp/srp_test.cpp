@@ -57,6 +57,21 @@ TEST_CASE("A login in either layout is granted what Linux needs", "[login]") {
     CHECK(rig.stops_clean());
 }
 
+TEST_CASE("A login in the other fabric's layout, or cut short, is refused", "[login]") {
+    SrpRig rig;
+    SrpHost& host = rig.add_host();
+    const auto reason = [&](uint16_t port, bool native, size_t size) {
+        Bytes login = SrpHost::login_request(1, {.native = native});
+        login.resize(size);
+        rig.fabric.connect(host.channels.emplace_back(host), port, login);
+        return reject_reason(host.channels.back());
+    };
+    CHECK(reason(srp_native_port, false, 92) == 0x10000);
+    CHECK(reason(srp_native_port, true, 63) == 0x10000);
+    CHECK(reason(srp_ip_port, true, 56) == 0x10000);
+    CHECK(rig.target.nexus_count() == 0);
+}
+
 TEST_CASE("A login that cannot be served is told why", "[login]") {
     SrpRig rig;
     SrpHost& host = rig.add_host();
@@ -144,6 +159,16 @@ TEST_CASE_METHOD(LoggedIn, "A response carries residuals and sense", "[data]") {
     CHECK(get_number(response, 28, 4) == sense_bytes);
     REQUIRE(response.size() == 36U + sense_bytes);
     CHECK(has_pattern(std::span(response).subspan(36), host.last_tag));
+}
+
+TEST_CASE("An adapter that takes nothing inline still sends every status", "[data]") {
+    SrpRig rig;
+    rig.fabric.inline_bytes = 0;
+    SrpHost& host = rig.add_host();
+    SrpHost::Channel& channel = host.log_in();
+    for (int i = 0; i < 32; ++i) host.submit(channel);
+    rig.settle();
+    CHECK(host.reads_verified == 32);
 }
 
 TEST_CASE_METHOD(LoggedIn, "A long CDB and the task attribute reach the SCSI layer", "[data]") {
@@ -258,21 +283,17 @@ TEST_CASE_METHOD(LoggedIn, "A host that takes no responses cannot pile up reques
     CHECK(stops_clean());
 }
 
-TEST_CASE("Credits are never overpromised, and one host cannot take them all", "[credits]") {
+TEST_CASE("Credits are never overpromised, and last until the limit of channels", "[credits]") {
     SrpRig rig;
-    const auto fill = [](SrpHost& host) {
-        int64_t credits = 0;
-        while (host.log_in(another_channel).is_open()) credits += host.channels.back().granted();
+    int64_t promised = 0;
+    const auto fill = [&](SrpHost& host) {
+        while (host.log_in(another_channel).is_open()) promised += host.channels.back().granted();
         CHECK(reject_reason(host.channels.back()) == 0x10006);
-        return credits;
+        return host.channels.size() > 1;
     };
-    int64_t promised = fill(rig.add_host());
-    CHECK(promised <= srp::total_credits / 4);
-    CHECK(rig.add_host().log_in().granted() > 60);
-    promised += rig.hosts.back().channels.back().granted();
-    while (const int64_t more = fill(rig.add_host())) promised += more;
+    while (fill(rig.add_host())) continue;
+    CHECK(rig.port().channels == srp::max_channels);
     CHECK(promised <= srp::total_credits);
-    CHECK(promised > srp::total_credits - srp::min_channel_credits);
 
     // All of them at once, which is more than the receive queue holds.
     size_t sent = 0;
@@ -282,6 +303,28 @@ TEST_CASE("Credits are never overpromised, and one host cannot take them all", "
     rig.settle();
     CHECK(rig.target.task_count() == sent);
     CHECK(rig.port().counters.protocol_errors == 0);
+}
+
+TEST_CASE("One initiator cannot take all the credits, through however many ports", "[credits]") {
+    srp::CreditBudget budget;
+    uint32_t taken = 0;
+    while (const uint32_t more = budget.take("greedy")) taken += more;
+    CHECK(taken <= srp::total_credits / 4);
+    CHECK(budget.take("modest") == srp::max_channel_credits);
+}
+
+TEST_CASE("A host with many processors gets a few channels of full depth, at every reconnect", "[credits]") {
+    SrpRig rig;
+    SrpHost& host = rig.add_host();
+    for (int round = 0; round < 2; ++round) {
+        for (size_t i = 0; i < srp::max_nexus_channels; ++i) {
+            const SrpHost::Channel& channel = host.log_in(i == 0 ? SrpLogin{} : another_channel);
+            rig.settle();
+            CHECK(channel.granted() == 65);
+        }
+        CHECK(reject_reason(host.log_in(another_channel)) == 0x10006);
+        CHECK(rig.port().channels == srp::max_nexus_channels);
+    }
 }
 
 TEST_CASE_METHOD(LoggedIn, "The answer to an abort brings the victim's credit back", "[abort]") {
