@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cctype>
 
 #include "mgmt/command.h"
 #include "mgmt/refusal.h"
@@ -35,22 +36,41 @@ const Option* match_option(const Command& command, std::string_view word) {
     throw Refusal(Code::unknown_option, "{} has no option {}{}", command.name, name, advice);
 }
 
-// A value's name is in capitals, so "on|off" lists every choice and "N|auto" does not.
-std::string checked_choice(const Option& option, const std::string& value) {
+// Letters and the rest would be mistaken for part of a field's name, or of an escape.
+std::string checked_delimiter(std::string_view typed) {
+    if (typed.ends_with('\r')) typed.remove_suffix(1);
+    if (typed == "\\t" || typed == "\t") return "\t";
+    const auto letter = static_cast<unsigned char>(typed.size() == 1 ? typed[0] : 0);
+    if ((std::ispunct(letter) == 0 && letter != ' ') || typed.find_first_of("_#\\") == 0)
+        throw Refusal(Code::invalid_value,
+                      R"(-delim takes a space, a tab or one punctuation mark other than _ # \, not "{}")",
+                      typed);
+    return std::string(typed);
+}
+
+std::string checked_value(const Option& option, const std::string& typed) {
+    if (option.is_secret()) return typed;
+    if (option.name == "delim") return checked_delimiter(typed);
+    // A value's name is in capitals, so "on|off" lists every choice and "N|auto" does not.
+    if (lower_case(option.value) != option.value) return std::string(trimmed(typed));
     const std::vector<std::string> choices = split(option.value, "|");
-    if (lower_case(option.value) != option.value) return value;
-    std::string choice = lower_case(trimmed(value));
+    std::string choice = lower_case(trimmed(typed));
     if (std::find(choices.begin(), choices.end(), choice) == choices.end())
         throw Refusal(Code::invalid_value, "-{} takes {}, not \"{}\"", option.name, joined(choices, " or "),
-                      value);
+                      typed);
     return choice;
 }
 
 }  // namespace
 
+bool is_svc_prefix(std::string_view word) {
+    const std::string lower = lower_case(word);
+    return lower == "svcinfo" || lower == "svctask";
+}
+
 Arguments::Arguments(const std::vector<std::string>& words) {
     auto word = words.begin();
-    if (word != words.end() && (*word == "svcinfo" || *word == "svctask")) ++word;
+    if (word != words.end() && is_svc_prefix(*word)) ++word;
     if (word == words.end()) throw Refusal(Code::unknown_command, "No command was given; see svcctl help");
     command_ = &find_command(*word);
     while (++word != words.end()) {
@@ -60,7 +80,7 @@ Arguments::Arguments(const std::vector<std::string>& words) {
             take_option(*option, has_value ? &*++word : nullptr);
         } else if (word->starts_with('-')) {
             refuse_unknown_option(*command_, *word);
-        } else {
+        } else if (*word != "\r") {  // What a script with Windows line endings makes of a trailing space.
             take_operand(*word);
         }
     }
@@ -71,14 +91,19 @@ void Arguments::take_option(const Option& option, const std::string* value) {
     if (has(option.name)) throw Refusal(Code::conflicting_options, "-{} is given twice", option.name);
     if (!option.value.empty() && value == nullptr)
         throw Refusal(Code::option_missing, "-{0} needs a value, as in -{0} {1}", option.name, option.value);
-    given_.push_back({option.name, value != nullptr ? checked_choice(option, *value) : ""});
+    given_.push_back({option.name, value != nullptr ? checked_value(option, *value) : ""});
 }
 
 void Arguments::take_operand(const std::string& word) {
-    if (command_->operand.name.empty() || operand_)
-        throw Refusal(Code::unknown_option, "\"{}\" is one word too many; the form is {}", word,
-                      usage_line(*command_));
-    operand_ = trimmed(word);
+    if (!command_->operand.name.empty() && !operand_) {
+        operand_ = trimmed(word);
+        return;
+    }
+    for (const Option& option : command_->options)
+        if (option.is_secret() && has(option.name))
+            throw Refusal(Code::unknown_option, "There is a word too many; quote a secret that has spaces");
+    throw Refusal(Code::unknown_option, "\"{}\" is one word too many; the form is {}", trimmed(word),
+                  usage_line(*command_));
 }
 
 void Arguments::check_complete() const {
@@ -88,8 +113,6 @@ void Arguments::check_complete() const {
     if (!operand.name.empty() && operand.need == Need::required && !operand_)
         throw Refusal(Code::object_missing, "{} is missing; the form is {}", operand.name,
                       usage_line(*command_));
-    if (has("delim") && text("delim").size() != 1)
-        throw Refusal(Code::invalid_value, "-delim takes one character, not \"{}\"", text("delim"));
 }
 
 Format Arguments::format() const {

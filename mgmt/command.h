@@ -21,6 +21,9 @@ enum class Role : uint8_t { monitor, administrator };
 enum class Need : uint8_t { optional, required };
 
 struct Option {
+    // Such a value is taken byte for byte, and never repeated.
+    bool is_secret() const { return value == "SECRET"; }
+
     std::string_view name;   // Without its dash.
     std::string_view value;  // What to call its value, or its choices as "a|b". Empty for a flag.
     std::string_view help;
@@ -56,6 +59,9 @@ const Command& find_command(std::string_view name);
 const std::vector<Option>& common_options();
 const std::vector<Option>& listing_options();
 
+// "svcinfo" or "svctask", which may stand before a command.
+bool is_svc_prefix(std::string_view word);
+
 // A command line that fits its entry in the table. All that parses or reads one throws Refusal.
 class Arguments {
 public:
@@ -69,7 +75,7 @@ public:
     Format format() const;
 
     bool has(std::string_view option) const { return find(option) != nullptr; }
-    // Refuses if it was not given. One of a list of choices comes in lower case.
+    // Refuses if it was not given. Blanks around it are gone, and one of a list of choices is in lower case.
     const std::string& text(std::string_view option) const;
     std::string text_or(std::string_view option, std::string_view otherwise) const;
     uint64_t number(std::string_view option, uint64_t least, uint64_t most) const;

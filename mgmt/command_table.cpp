@@ -35,13 +35,14 @@ const std::vector<Option>& common_options() {
 
 const std::vector<Option>& listing_options() {
     static const std::vector<Option> options{
-        {"delim", "CHARACTER", "Separate fields with this character instead of spaces."},
+        {"delim", "CHARACTER",
+         "Separate fields with this instead of spaces. In a list, a value's own delimiters and backslashes "
+         "become hex escapes, as in `iqn.2026-12.example\\x3ahost`, which bash's `printf %b` undoes."},
         {"nohdr", "", "Leave out the names of the fields."},
         {"bytes", "", "Print capacities in bytes."},
         {"filtervalue", "FIELD=VALUE",
          "List only rows that match. Join conditions with `:`. A value may start or end with `*`, and `<`, "
-         "`<=`, "
-         "`>` or `>=` may stand for `=`."},
+         "`<=`, `>` or `>=` may stand for `=`."},
     };
     return options;
 }

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -93,6 +94,7 @@ struct Transaction {
         return *this;
     }
 
+    std::optional<System> system;  // If it changes by more than its counters.
     std::vector<StoreChange> changes;
     std::vector<std::function<void(Configuration&)>> steps;
     std::vector<Object> named;

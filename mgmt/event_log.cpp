@@ -141,26 +141,34 @@ std::vector<Event> EventLog::oldest_first() const {
     return events;
 }
 
-void EventLog::store_changes() {
-    std::unique_lock lock(mutex_);
-    while (true) {
-        changed_.wait(lock, [this] { return stopping_ || !unstored_.empty(); });
-        if (unstored_.empty()) return;
-        std::vector<Event> kept;
-        std::vector<StoreChange> changes;
+void EventLog::flush() {
+    const std::lock_guard in_order(flush_mutex_);
+    std::vector<Event> kept;
+    std::vector<StoreChange> changes;
+    {
+        const std::lock_guard lock(mutex_);
         for (const uint64_t sequence : std::exchange(unstored_, {})) {
             if (const auto found = events_.find(sequence); found != events_.end())
                 kept.push_back(found->second);
             else
                 changes.push_back({Event::kind, sequence});
         }
+    }
+    for (const Event& event : kept) changes.push_back(put(event));
+    try {
+        store_.commit(changes);
+    } catch (const Error& error) {
+        log::error("{} events will not outlast a restart: {}", kept.size(), error.what());
+    }
+}
+
+void EventLog::store_changes() {
+    std::unique_lock lock(mutex_);
+    while (true) {
+        changed_.wait(lock, [this] { return stopping_ || !unstored_.empty(); });
+        if (unstored_.empty()) return;
         lock.unlock();
-        for (const Event& event : kept) changes.push_back(put(event));
-        try {
-            store_.commit(changes);
-        } catch (const Error& error) {
-            log::error("{} events will not outlast a restart: {}", kept.size(), error.what());
-        }
+        flush();
         lock.lock();
         changed_.wait_for(lock, pause_between_commits, [this] { return stopping_; });
     }

@@ -34,6 +34,8 @@ public:
     std::vector<Event> oldest_first() const;
     // False unless that is an unfixed alert.
     bool fix(uint64_t sequence);
+    // Stores all that was raised so far. It blocks, so no shard calls it.
+    void flush();
 
 private:
     using Key = std::pair<uint64_t, uint32_t>;  // The object's serial and the kind's id.
@@ -44,6 +46,7 @@ private:
     void store_changes();
 
     Store& store_;
+    std::mutex flush_mutex_;  // Keeps commits in order. Taken before `mutex_`.
     mutable std::mutex mutex_;
     std::condition_variable changed_;
     std::map<uint64_t, Event> events_;  // By sequence number.

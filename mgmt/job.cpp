@@ -59,7 +59,7 @@ void Job::with_back_end(const std::function<void(backend::Backend&)>& work) {
 
 void apply_name(Object& object, const RegistryBase& registry, const Arguments& arguments) {
     if (!arguments.has("name")) return;
-    object.name = trimmed(arguments.text("name"));
+    object.name = arguments.text("name");
     registry.check_name(object.name, object.serial);
 }
 

@@ -5,6 +5,7 @@
 // an object busy, the handler is run again from its start once that changes, so call them before any effect.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <mutex>
 #include <type_traits>
@@ -61,14 +62,18 @@ public:
             return result;
         }
     }
-    // The same for each of many objects, in one visit.
+    // The same for each of many objects. Hosts' requests get their turn between batches.
     template <class T, class Work>
     auto on_shard_each(const std::vector<const T*>& objects, Work work) {
+        constexpr size_t batch = 256;
         std::vector<std::invoke_result_t<Work, const T&>> results;
         results.reserve(objects.size());
-        reactor().call([&] {
-            for (const T* object : objects) results.push_back(work(*object));
-        });
+        while (results.size() < objects.size()) {
+            const size_t end = std::min(results.size() + batch, objects.size());
+            reactor().call([&] {
+                while (results.size() < end) results.push_back(work(*objects[results.size()]));
+            });
+        }
         return results;
     }
     // Lets other commands run during `work`, which must not touch `config`.

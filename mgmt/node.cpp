@@ -21,17 +21,20 @@ Node::Node(Settings settings)
       next_serial_(config_.system.next_serial),
       events_(*store_),
       shard_(events_, settings_.core),
-      disk_states_(*store_, shard_.reactor()) {}
+      disk_states_(*store_, shard_.reactor()) {
+    directory_.check_changes(config_.system.changes);
+}
 
 Node::~Node() { shard_.stop(); }
 
 void Node::commit(Transaction transaction) {
-    if (next_serial_ != config_.system.next_serial) {
-        System system = config_.system;
-        system.next_serial = next_serial_;
-        transaction.put(system);
-    }
+    System system = transaction.system.value_or(config_.system);
+    system.next_serial = next_serial_;
+    system.changes = config_.system.changes + 1;
+    transaction.changes.push_back(put(system));
     store_->commit(transaction.changes);
+    directory_.note_changes(system.changes);
+    config_.put(system);
     for (const auto& step : transaction.steps) step(config_);
     for (const Object& object : transaction.named) events_.name_object(object);
     for (const uint64_t serial : transaction.removed) events_.forget_object(serial);
@@ -90,13 +93,12 @@ void Node::halt(bool drained) {
     const std::lock_guard between_commands(mutex_);
     shard_.stop();
     ::unlink(control_socket().c_str());
-    if (!recovered_) return;
-    if (drained) {
+    if (!memory_) return;
+    // Memory that the store does not know of is new and empty.
+    if (config_.system.dirty_cache == memory_->id()) {
         System system = config_.system;
         system.dirty_cache = 0;
-        commit(Transaction().put(system));
-    } else {
-        memory_->dump();
+        drained&& recovered_ ? commit({.system = system}) : memory_->dump();
     }
     memory_->remove();
 }

@@ -54,8 +54,8 @@ public:
 private:
     friend class Job;
 
-    void start_back_end();
     void open_cache_memory();
+    void start_back_end();
     void start_vdisks();
     void start_hosts();
     void commit(Transaction transaction);

@@ -51,26 +51,38 @@ void Node::start() {
     // As a GUID, this one is locally administered and not a group's.
     if (system.id == 0) system.id = (SystemRandom().next() >> 8) | uint64_t{0x02} << 56;
     system.srp_ports = place_srp_ports(system, settings_.srp);
-    commit(Transaction().put(system));
+    commit({.system = system});
 
-    start_back_end();
+    // First, as its lock stops a copy of this state_dir before that could fence the running node.
     open_cache_memory();
+    start_back_end();
     start_vdisks();
     start_hosts();
     events_.raise(node_started, {}, "svcnode " SVC_VERSION);
 }
 
 void Node::start_back_end() {
-    shard_.reactor().call([this] {
+    std::vector<Mdisk> unreleased;  // By a command that the last run did not finish.
+    shard_.reactor().call([&] {
         storage_ = std::make_unique<Storage>(shard_.reactor(), back_end_config(settings_, config_.system));
         for (const auto& [id, pool] : config_.pools.by_id()) storage_->add_pool(pool);
         for (const auto& [id, mdisk] : config_.mdisks.by_id()) {
-            storage_->backend().add(mdisk.disk);
+            backend::MdiskRecord disk = mdisk.disk;
+            if (mdisk.awaits_release()) {
+                disk.mode = mdisk.held_as;
+                unreleased.push_back(mdisk);
+            }
+            storage_->backend().add(disk);
             if (mdisk.disk.mode == backend::MdiskMode::managed) storage_->add_to_pool(mdisk);
         }
     });
     std::unique_lock lock(mutex_);
     Job job(*this, lock);
+    if (!unreleased.empty()) {
+        // Before new disks are taken up, as one whose label is already gone would pass for one.
+        job.with_back_end([](backend::Backend& back_end) { back_end.rescan(); });
+        release(job, unreleased);
+    }
     detect_mdisks(job, false);
 }
 
@@ -89,18 +101,20 @@ void Node::open_cache_memory() {
 
     // What counts is the promise under which the writes were acknowledged, not today's setting.
     Transaction transaction;
-    if (memory_->lost() && system.cache_had_ups)
+    if (memory_->lost()) {
         for (const auto& [id, vdisk] : config_.vdisks.by_id())
-            if (vdisk.cached) mark_corrupt(transaction, vdisk);
-    if (memory_->lost())
+            if (system.cache_had_ups && vdisk.cached) mark_corrupt(transaction, vdisk);
         events_.raise(cache_lost, {},
                       system.cache_had_ups
                           ? "cached vdisks are offline until recovervdisk"
                           : "as after a power cut, writes that no host had flushed may be gone");
+        events_.flush();  // After the commit, nothing else would tell of the loss.
+    }
     system.cache_had_ups = settings_.ups || (system.cache_had_ups && system.dirty_cache == memory_->id());
     system.dirty_cache = memory_->id();
     system.cache_path = path;
-    commit(transaction.put(system));
+    transaction.system = system;
+    commit(transaction);
 }
 
 void Node::start_vdisks() {
@@ -112,7 +126,7 @@ void Node::start_vdisks() {
         else
             orphans.push_back({DiskState::kind, state.serial});
     }
-    store_->commit(orphans);
+    if (!orphans.empty()) store_->commit(orphans);
 
     shard_.reactor().call([&] {
         storage_->open_cache(*memory_);

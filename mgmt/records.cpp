@@ -66,15 +66,15 @@ Archive& describe(Archive& field, Object& object) {
 }
 
 void describe(Archive& field, System& system) {
-    field("id", system.id)("next_serial", system.next_serial)("srp_ports", system.srp_ports);
-    field("dirty_cache", system.dirty_cache)("cache_path", system.cache_path)("cache_had_ups",
-                                                                              system.cache_had_ups);
+    field("id", system.id)("next_serial", system.next_serial)("changes", system.changes);
+    field("srp_ports", system.srp_ports)("dirty_cache", system.dirty_cache);
+    field("cache_path", system.cache_path)("cache_had_ups", system.cache_had_ups);
 }
 
 void describe(Archive& field, Mdisk& mdisk) {
     backend::MdiskRecord& disk = mdisk.disk;
     backend::Tuning& tuning = disk.tuning;
-    describe(field, static_cast<Object&>(mdisk))("pool", mdisk.pool);
+    describe(field, static_cast<Object&>(mdisk))("pool", mdisk.pool)("held_as", mdisk.held_as);
     disk.serial = mdisk.serial;
     field("identity", disk.identity)("fingerprint", disk.fingerprint)("mode", disk.mode);
     field("sectors", disk.sectors)("extent_bytes", disk.extent_bytes);
@@ -95,8 +95,8 @@ void describe(Archive& field, vdisk::StripedRun& run) { field("members", run.mem
 void describe(Archive& field, Vdisk& vdisk) {
     vdisk::Placement& placement = vdisk.placement;
     describe(field, static_cast<Object&>(vdisk))("pool", vdisk.pool)("uid", vdisk.uid);
-    field("image_mdisk", vdisk.image_mdisk)("cached", vdisk.cached)("weight", vdisk.weight)("corrupt",
-                                                                                            vdisk.corrupt);
+    field("image_mdisk", vdisk.image_mdisk)("cached", vdisk.cached);
+    field("weight", vdisk.weight)("corrupt", vdisk.corrupt);
     field("stamp", placement.stamp)("block_bytes", placement.block_bytes)("sectors", placement.sectors);
     field("extents", placement.extents)("map_chunks", placement.map_chunks);
 }

@@ -25,6 +25,7 @@ struct System {
     static constexpr uint64_t serial = 0;
     uint64_t id = 0;
     uint64_t next_serial = 1;
+    uint64_t changes = 0;                // Transactions so far.
     std::vector<std::string> srp_ports;  // Addresses, whose places number the ports; empty where vacant.
 
     uint64_t dirty_cache = 0;  // The ID of the cache that may hold dirty data, or 0 after a clean stop.
@@ -34,8 +35,12 @@ struct System {
 
 struct Mdisk : Object {
     static constexpr std::string_view kind = "mdisk";
+    // The mdisk has left its pool, but its label or reservation may still be on the disk.
+    bool awaits_release() const { return disk.mode == backend::MdiskMode::unmanaged && held_as != disk.mode; }
+
     backend::MdiskRecord disk;
     uint64_t pool = 0;
+    backend::MdiskMode held_as = backend::MdiskMode::unmanaged;  // Its former mode, while it awaits release.
 };
 
 struct Pool : Object {

@@ -35,8 +35,10 @@ uint32_t RegistryBase::id_of(std::string_view name_or_id, Code if_missing) const
     const auto id = parse_number(name);
     if (id && *id < id_end_ && !free_ids_.contains(static_cast<uint32_t>(*id)))
         return static_cast<uint32_t>(*id);
+    // Automation asks for absent objects all the time, and must not pay for comparing thousands of names.
+    constexpr size_t most_compared = 256;
     std::vector<std::string> names;
-    if (!id)
+    if (!id && size() <= most_compared)
         for (const auto& [known, object] : by_name_) names.push_back(known);
     throw Refusal(if_missing, "The {} {} does not exist{}", noun_, name.empty() ? "\"\"" : name,
                   suggestion(name, names));

@@ -25,6 +25,20 @@ std::string shown_on_one_line(const Field& field, const Format& format) {
     return value;
 }
 
+// So that a line splits into as many fields as the header, whatever a path or a description holds.
+std::string cell_of(const Field& field, const Format& format) {
+    std::string value = shown_on_one_line(field, format);
+    if (!format.delimiter) return value;
+    std::string cell;
+    for (const char letter : value) {
+        if (letter == format.delimiter->front() || letter == '\\')
+            cell += fmt::format("\\x{:02x}", static_cast<int>(letter));
+        else
+            cell += letter;
+    }
+    return cell;
+}
+
 Json json_of(const Row& row, const Format& format) {
     Json object = Json::object();
     for (const Field& field : row.fields) object[std::string(field.name)] = shown(field, format);
@@ -62,7 +76,7 @@ std::string render_list(const std::vector<Row>& rows, const Format& format) {
     }
     for (const Row& row : rows) {
         lines.emplace_back();
-        for (const Field& field : row.fields) lines.back().push_back(shown_on_one_line(field, format));
+        for (const Field& field : row.fields) lines.back().push_back(cell_of(field, format));
     }
     if (!format.delimiter) pad_columns(lines);
     std::string text;

@@ -1,9 +1,11 @@
 // The store of a node that is a system of its own.
 #include <fcntl.h>
 #include <sqlite3.h>
+#include <sys/stat.h>
 
 #include <mutex>
 
+#include "core/crc32c.h"
 #include "core/error.h"
 #include "core/file_descriptor.h"
 #include "mgmt/store.h"
@@ -14,22 +16,31 @@ namespace {
 // Of the table and of every record in it.
 constexpr int format_version = 1;
 
+// SQLite checks its own structure, but would not notice a wrong digit in an extent's address.
+uint32_t checksum(std::string_view record) { return crc32c(std::as_bytes(std::span(record))); }
+
+// A copy that was restored may be readable by all. SQLite gives its side files the mode of this one.
+void create_for_owner(const std::string& path) {
+    const FileDescriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+    if (!file || ::fchmod(file.get(), 0600) != 0)
+        throw Error("cannot use {}: {}; it must belong to the user that runs svcnode", path,
+                    errno_text(errno));
+}
+
 class SqliteStore final : public Store {
 public:
     explicit SqliteStore(std::string path) : path_(std::move(path)) {
-        // SQLite gives its side files the mode of this one.
-        if (!FileDescriptor(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)))
-            throw Error("cannot open {}: {}", path_, errno_text(errno));
+        create_for_owner(path_);
         sqlite3* database = nullptr;
         const int opened = sqlite3_open_v2(path_.c_str(), &database, SQLITE_OPEN_READWRITE, nullptr);
         database_.reset(database);
         check(opened);
         sqlite3_busy_timeout(database, 10'000);  // Someone may be looking, or taking a backup.
-        const int version = std::stoi(query("PRAGMA user_version").at(0));
+        const int version = std::stoi(query("PRAGMA user_version"));
         if (version > format_version)
             throw Error("{} has format {}, and this svcnode reads only up to {}; run the newer svcnode",
                         path_, version, format_version);
-        if (const std::string verdict = query("PRAGMA quick_check(1)").at(0); verdict != "ok")
+        if (const std::string verdict = query("PRAGMA integrity_check(1)"); verdict != "ok")
             throw Error("{} is damaged ({}); restore it from a backup", path_, verdict);
         execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
         if (version == 0) create_table();
@@ -37,14 +48,19 @@ public:
 
     std::vector<std::string> load(std::string_view kind) override {
         const std::lock_guard lock(mutex_);
-        const Statement select = prepare("SELECT record FROM records WHERE kind = ?1 ORDER BY key");
+        const Statement select = prepare("SELECT record, checksum FROM records WHERE kind = ?1 ORDER BY key");
         bind(select, 1, kind);
-        return run(select);
+        std::vector<std::string> records;
+        while (step(select))
+            if (checksum(records.emplace_back(text_of(select))) != sqlite3_column_int64(select.get(), 1))
+                throw Error("{} is damaged (a {} record fails its checksum); restore it from a backup", path_,
+                            kind);
+        return records;
     }
 
     void commit(const std::vector<StoreChange>& changes) override {
         const std::lock_guard lock(mutex_);
-        const Statement put = prepare("INSERT OR REPLACE INTO records VALUES (?1, ?2, ?3)");
+        const Statement put = prepare("INSERT OR REPLACE INTO records VALUES (?1, ?2, ?3, ?4)");
         const Statement erase = prepare("DELETE FROM records WHERE kind = ?1 AND key = ?2");
         execute("BEGIN IMMEDIATE");
         try {
@@ -52,8 +68,11 @@ public:
                 const Statement& statement = change.record ? put : erase;
                 bind(statement, 1, change.kind);
                 check(sqlite3_bind_int64(statement.get(), 2, static_cast<int64_t>(change.key)));
-                if (change.record) bind(statement, 3, *change.record);
-                run(statement);
+                if (change.record) {
+                    bind(statement, 3, *change.record);
+                    check(sqlite3_bind_int64(statement.get(), 4, checksum(*change.record)));
+                }
+                step(statement);
             }
             execute("COMMIT");
         } catch (const Error&) {
@@ -66,10 +85,12 @@ private:
     using Statement = std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>;
 
     void create_table() {
-        execute(
-            fmt::format("BEGIN; CREATE TABLE records (kind TEXT NOT NULL, key INTEGER NOT NULL, "
-                        "record TEXT NOT NULL, PRIMARY KEY (kind, key)); PRAGMA user_version = {}; COMMIT",
-                        format_version));
+        execute(fmt::format(R"sql(BEGIN;
+            CREATE TABLE records (kind TEXT NOT NULL, key INTEGER NOT NULL, record TEXT NOT NULL,
+                                  checksum INTEGER NOT NULL, PRIMARY KEY (kind, key));
+            PRAGMA user_version = {};
+            COMMIT)sql",
+                            format_version));
     }
 
     void check(int result) const {
@@ -94,16 +115,23 @@ private:
                                   SQLITE_UTF8));
     }
 
-    // The first column of each row.
-    std::vector<std::string> run(const Statement& statement) {
-        std::vector<std::string> values;
-        while (sqlite3_step(statement.get()) == SQLITE_ROW)
-            values.emplace_back(reinterpret_cast<const char*>(sqlite3_column_text(statement.get(), 0)));
+    // True if that gave a row. Otherwise the statement is ready to run again.
+    bool step(const Statement& statement) {
+        if (sqlite3_step(statement.get()) == SQLITE_ROW) return true;
         check(sqlite3_reset(statement.get()));
-        return values;
+        return false;
     }
 
-    std::vector<std::string> query(const char* sql) { return run(prepare(sql)); }
+    // The first column of the current row.
+    static std::string text_of(const Statement& statement) {
+        const auto* text = reinterpret_cast<const char*>(sqlite3_column_text(statement.get(), 0));
+        return text != nullptr ? text : "";
+    }
+
+    std::string query(const char* sql) {
+        const Statement statement = prepare(sql);
+        return step(statement) ? text_of(statement) : "";
+    }
 
     const std::string path_;
     std::mutex mutex_;

@@ -8,6 +8,7 @@
 #include <charconv>
 #include <ctime>
 #include <numeric>
+#include <utility>
 
 namespace svc::mgmt {
 namespace {
@@ -25,16 +26,18 @@ std::optional<uint64_t> parse_digits(std::string_view text, int base) {
     return value;
 }
 
+// Two neighbours that have changed places count as one edit.
 size_t edit_distance(std::string_view from, std::string_view to) {
     std::vector<size_t> row(to.size() + 1);
     std::iota(row.begin(), row.end(), 0);
-    for (const char letter : from) {
-        size_t diagonal = row[0]++;
-        for (size_t i = 1; i < row.size(); ++i) {
-            const size_t best =
-                std::min({row[i] + 1, row[i - 1] + 1, diagonal + (letter != to[i - 1] ? 1 : 0)});
-            diagonal = row[i];
-            row[i] = best;
+    std::vector<size_t> above = row;
+    for (size_t i = 0; i < from.size(); ++i) {
+        const std::vector<size_t> two_above = std::exchange(above, row);
+        row[0] = i + 1;
+        for (size_t j = 0; j < to.size(); ++j) {
+            row[j + 1] = std::min({above[j + 1] + 1, row[j] + 1, above[j] + (from[i] != to[j] ? 1 : 0)});
+            if (i > 0 && j > 0 && from[i] == to[j - 1] && from[i - 1] == to[j])
+                row[j + 1] = std::min(row[j + 1], two_above[j - 1] + 1);
         }
     }
     return row.back();
@@ -88,7 +91,9 @@ std::optional<uint64_t> parse_unit(std::string_view text) {
 
 std::optional<uint64_t> parse_size(std::string_view text, uint64_t bare_unit) {
     text = trimmed(text);
-    const size_t number_end = std::min(text.find_first_not_of("0123456789."), text.size());
+    const bool whole = parse_number(text).has_value();
+    const size_t number_end =
+        whole ? text.size() : std::min(text.find_first_not_of("0123456789."), text.size());
     const auto unit = number_end == text.size() ? bare_unit : parse_unit(text.substr(number_end));
     std::string digits(text.substr(0, number_end));
     uint64_t divisor = 1;
@@ -97,7 +102,7 @@ std::optional<uint64_t> parse_size(std::string_view text, uint64_t bare_unit) {
         for (size_t place = point; place < digits.size(); ++place)
             if (__builtin_mul_overflow(divisor, 10, &divisor)) return std::nullopt;
     }
-    const auto number = parse_digits(digits, 10);
+    const auto number = parse_number(digits);
     uint64_t scaled = 0;
     if (!number || !unit || __builtin_mul_overflow(*number, *unit, &scaled) || scaled % divisor != 0)
         return std::nullopt;

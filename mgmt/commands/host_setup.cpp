@@ -37,11 +37,18 @@ std::string chap_settings(const scsi::ChapSecrets& chap) {
 }
 
 std::string iser_module(const LunTable& luns) {
-    if (luns.empty() || luns.rbegin()->first < iser_default_luns) return "modprobe ib_iser\n";
-    return fmt::format(
-        "# ib_iser skips LUNs from {} on unless told otherwise. If it is loaded already, reload it.\n"
-        "echo 'options ib_iser max_lun={}' >/etc/modprobe.d/svcnode-iser.conf\nmodprobe ib_iser\n",
-        iser_default_luns, scsi::max_lun + 1);
+    std::string lines = fmt::format(R"sh(# ib_iser skips LUNs from {} on unless told otherwise.
+mkdir -p /etc/modprobe.d
+echo 'options ib_iser max_lun={}' >/etc/modprobe.d/svcnode-iser.conf
+)sh",
+                                    iser_default_luns, scsi::max_lun + 1);
+    if (!luns.empty() && luns.rbegin()->first >= iser_default_luns)
+        lines +=
+            fmt::format(R"sh(grep -qsx {} /sys/module/ib_iser/parameters/max_lun || modprobe -r ib_iser ||
+    {{ echo "ib_iser is in use; reload it to see every LUN." >&2 && failed=1; }}
+)sh",
+                        scsi::max_lun + 1);
+    return lines + "modprobe ib_iser\n";
 }
 
 std::string iscsi_part(const Job& job, const Host& host) {
@@ -105,11 +112,11 @@ modprobe ib_srp || exit
 failed=0
 srp_login() {{ # The GUID of a port of this machine, and the line for its add_target.
     for adapter in /sys/class/infiniband_srp/*; do
-        gid=/sys/class/infiniband/$(cat "$adapter/ibdev")/ports/$(cat "$adapter/port")/gids/0
-        [ "$(tr -d : <"$gid" | cut -c17-32)" = "$1" ] || continue
-        id_ext=${{2#*id_ext=}}
-        for known in "$adapter"/device/host*/scsi_host/*; do
-            [ "$(cat "$known/id_ext" "$known/ioc_guid" 2>/dev/null | tr -d '\n')" != "0x${{id_ext%%,*}}0x{guid:016x}" ] || return
+        device=$(cat "$adapter/ibdev") port=$(cat "$adapter/port") id_ext=${{2#*id_ext=}}
+        [ "$(tr -d : <"/sys/class/infiniband/$device/ports/$port/gids/0" | cut -c17-32)" = "$1" ] || continue
+        for known in /sys/class/scsi_host/*; do
+            login=$(cd "$known" && cat local_ib_device local_ib_port id_ext ioc_guid 2>/dev/null | tr '\n' ' ')
+            [ "$login" != "$device $port 0x${{id_ext%%,*}} 0x{guid:016x} " ] || return 0
         done
         echo "$2" >"$adapter/add_target" && return
     done

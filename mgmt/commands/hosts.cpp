@@ -60,6 +60,11 @@ void apply_secret(std::string& secret, const Arguments& arguments, const std::st
     if (secret.empty() || secret.size() > max_secret_bytes)
         throw Refusal(Code::invalid_value, "-{} takes 1 to {} bytes; chhost -no{} removes it", option,
                       max_secret_bytes, option);
+    // Trimming it would be a guess, and keeping it would lock the host out for no visible reason.
+    if (secret.ends_with('\r') || secret.ends_with('\n'))
+        throw Refusal(Code::invalid_value,
+                      "-{} ends in a line break, as from a file with Windows line endings; remove it",
+                      option);
 }
 
 void apply_secrets(scsi::ChapSecrets& chap, const Arguments& arguments) {
@@ -136,6 +141,7 @@ std::string_view port_field(Protocol protocol) {
 
 void add_host_details(Row& row, const Host& host, const std::set<HostPort>& logged_in) {
     row.add("type", "generic")
+        .add("mask", std::string(64, '1'))  // Every target port.
         .add("iscsi_auth_method", host.chap.host.empty() ? "none" : "chap")
         .add("mutual_chap", yes_no(!host.chap.target.empty()));
     row.group_name = "nodes";

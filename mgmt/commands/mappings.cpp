@@ -188,8 +188,7 @@ Reply lsvdiskreservation(Job& job, const Arguments& arguments) {
                 .add("host_name", name_text(host))
                 .add("initiator", port.name)
                 .add("isid", port.protocol == scsi::Protocol::iscsi ? fmt::format("{:012x}", port.isid) : "")
-                .add("target_port",
-                     registrant.relative_port == 0 ? "all" : std::to_string(registrant.relative_port));
+                .add("target_port", registrant.relative_port);
         }
     }
     return Reply::list(std::move(rows));

@@ -1,6 +1,9 @@
 // The back end's disks and their paths.
 #include "mgmt/commands/mdisks.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "core/log.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/events.h"
@@ -17,6 +20,11 @@ std::string_view mode_text(MdiskMode mode) {
     return mode == MdiskMode::managed ? "managed" : "image";
 }
 
+std::string_view state_text(MdiskState state) {
+    if (state == MdiskState::online) return "online";
+    return state == MdiskState::degraded ? "degraded" : "offline";
+}
+
 std::string inject_text(int32_t inject) {
     if (inject == Tuning::inject_auto) return "auto";
     return inject == Tuning::inject_off ? "off" : std::to_string(inject);
@@ -30,6 +38,8 @@ void add_mdisk_details(Row& row, Job& job, const Mdisk& mdisk, const backend::Md
         .add("block_size", status.block_bytes)
         .add_capacity("allocated_capacity", allocated)
         .add_capacity("effective_used_capacity", allocated)
+        .add("drive_count", "")
+        .add("raid_level", "")
         .add("balancer", tuning.balancer == backend::Balancer::dynamic ? "dynamic" : "round-robin")
         .add("merge", on_off(tuning.merge))
         .add("queue_depth", tuning.queue_depth)
@@ -57,7 +67,7 @@ Reply lsmdisk(Job& job, const Arguments& arguments) {
             .add("ctrl_LUN_#", "")
             .add("controller_name", status.controller)
             .add("UID", mdisk->disk.identity)
-            .add("tier", "tier_enterprise")
+            .add("tier", mdisk_tier)
             .add("encrypt", "no")
             .add("path_count", status.paths.size())
             .add("fencing", status.fencing);
@@ -91,7 +101,7 @@ Reply lsmdiskpath(Job& job, const Arguments& arguments) {
 
 void forget_absent_mdisks(Job& job) {
     Transaction transaction;
-    const Pool none;
+    const Pool none;  // What unmanaged mdisks are in.
     for (const auto& [mdisk, status] : with_status(job, job.config.mdisks_of(none)))
         if (status.state == MdiskState::offline && !job.is_claimed(*mdisk)) transaction.erase(*mdisk);
     if (transaction.removed.empty()) return;
@@ -129,6 +139,25 @@ void apply_tuning(Tuning& tuning, const Arguments& arguments) {
                             : static_cast<int32_t>(number("inject", backend::max_queue_depth));
 }
 
+// The copy takes writes before its acceptance can be stored. So that a crash in between cannot bring the
+// original back, stale, the store first disowns both.
+backend::MdiskRecord accept_copy(Job& job, const Mdisk& before) {
+    if (before.disk.mode != MdiskMode::managed ||
+        with_status(job, {&before}).front().status.state != MdiskState::offline)
+        throw Refusal(Code::unsuitable_object, "The mdisk {} is not both managed and offline", before.name);
+    Mdisk undecided = before;
+    undecided.disk.fingerprint = "undecided";
+    job.commit(Transaction().put(undecided));
+    backend::MdiskRecord record;
+    try {
+        job.with_back_end([&](backend::Backend& back_end) { record = back_end.accept_copy(before.serial); });
+    } catch (const Error&) {
+        job.commit(Transaction().put(before));
+        throw;
+    }
+    return record;
+}
+
 Reply chmdisk(Job& job, const Arguments& arguments) {
     arguments.require_some_option();
     Mdisk mdisk = job.take(job.config.mdisks.named(arguments.object()));
@@ -136,9 +165,7 @@ Reply chmdisk(Job& job, const Arguments& arguments) {
     apply_name(mdisk, job.config.mdisks, arguments);
     Tuning tuning = mdisk.disk.tuning;
     apply_tuning(tuning, arguments);
-    if (arguments.has("acceptcopy"))
-        job.with_back_end(
-            [&](backend::Backend& back_end) { mdisk.disk = back_end.accept_copy(mdisk.serial); });
+    if (arguments.has("acceptcopy")) mdisk.disk = accept_copy(job, mdisk);
     mdisk.disk.tuning = tuning;
     job.commit(Transaction().put(mdisk));
     job.on_shard([&] { job.storage().backend().tune(mdisk.serial, mdisk.disk.tuning); });
@@ -169,9 +196,12 @@ void detect_mdisks(Job& job, bool forget_absent) {
         transaction.put(Mdisk{objects[i], found[i]});
     }
     job.commit(transaction);
-    job.on_shard([&] {
-        for (const backend::MdiskRecord& record : found) job.storage().backend().add(record);
+    const std::ptrdiff_t late = job.on_shard([&] {
+        return std::ranges::count_if(
+            found, [&](const auto& record) { return !job.storage().backend().add(record).online(); });
     });
+    // A path that was being checked just then joins its mdisk afterwards, and a scan waits for that.
+    if (late > 0) job.with_back_end([](backend::Backend& back_end) { back_end.rescan(); });
 }
 
 std::vector<MdiskView> with_status(Job& job, const std::vector<const Mdisk*>& mdisks) {
@@ -192,15 +222,9 @@ MdiskView take_unmanaged(Job& job, const std::string& name) {
     return view;
 }
 
-std::string_view state_text(MdiskState state) {
-    if (state == MdiskState::online) return "online";
-    return state == MdiskState::degraded ? "degraded" : "offline";
-}
-
 Mdisk as_unmanaged(Mdisk mdisk) {
     mdisk.pool = 0;
-    mdisk.disk.mode = MdiskMode::unmanaged;
-    mdisk.disk.extent_bytes = 0;
+    mdisk.held_as = std::exchange(mdisk.disk.mode, MdiskMode::unmanaged);
     return mdisk;
 }
 

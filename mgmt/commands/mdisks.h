@@ -5,6 +5,8 @@
 
 namespace svc::mgmt {
 
+inline constexpr std::string_view mdisk_tier = "tier_enterprise";
+
 // Takes up new disks, and forgets unmanaged ones that are gone if `forget_absent`.
 void detect_mdisks(Job& job, bool forget_absent);
 
@@ -14,11 +16,10 @@ struct MdiskView {
 };
 
 std::vector<MdiskView> with_status(Job& job, const std::vector<const Mdisk*>& mdisks);
-std::string_view state_text(backend::MdiskState state);
 // Takes an mdisk that is unmanaged and online, or refuses.
 MdiskView take_unmanaged(Job& job, const std::string& name);
 
-// A copy to commit, before `release` hands the disk back.
+// A copy to commit, before `release` hands the disk back. After a crash in between, the next start does.
 Mdisk as_unmanaged(Mdisk mdisk);
 // Never throws: the configuration is already as it should be, so a failure is only logged.
 void release(Job& job, const std::vector<Mdisk>& mdisks);

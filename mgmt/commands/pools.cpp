@@ -1,6 +1,7 @@
 // Pools, and the mdisks in them.
 #include "mgmt/commands/pools.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "mgmt/commands/mdisks.h"
@@ -190,15 +191,16 @@ Reply rmmdiskgrp(Job& job, const Arguments& arguments) {
     return {};
 }
 
-Row pool_row(Job& job, const Pool& pool) {
+Row pool_row(Job& job, const Pool& pool, bool detailed) {
     const std::vector<const Mdisk*> mdisks = job.config.mdisks_of(pool);
-    backend::MdiskState worst = backend::MdiskState::online;
-    for (const MdiskView& view : with_status(job, mdisks)) worst = std::max(worst, view.status.state);
+    const bool offline = std::ranges::any_of(with_status(job, mdisks), [](const MdiskView& view) {
+        return view.status.state == backend::MdiskState::offline;
+    });
     const PoolUsage usage = usage_of(job, pool);
     Row row;
     row.add("id", pool.id)
         .add("name", pool.name)
-        .add("status", state_text(worst))
+        .add("status", offline ? "offline" : "online")
         .add("mdisk_count", mdisks.size())
         .add("vdisk_count", job.config.vdisks_of(pool).size())
         .add_capacity("capacity", usage.capacity)
@@ -218,13 +220,17 @@ Row pool_row(Job& job, const Pool& pool) {
         .add("encrypt", "no")
         .add("site_id", "")
         .add("site_name", "")
-        .add("data_reduction", "no");
+        .add("data_reduction", "no")
+        .add_capacity("reclaimable_capacity", 0);
+    add_reduction_fields(row);
+    if (detailed) add_tiers(row, usage);
     return row;
 }
 
 Reply lsmdiskgrp(Job& job, const Arguments& arguments) {
     std::vector<Row> rows;
-    for (const Pool* pool : chosen(job.config.pools, arguments)) rows.push_back(pool_row(job, *pool));
+    for (const Pool* pool : chosen(job.config.pools, arguments))
+        rows.push_back(pool_row(job, *pool, wants_details(arguments)));
     return listing(arguments, std::move(rows));
 }
 
@@ -245,6 +251,25 @@ PoolUsage usage_of(Job& job, const Pool& pool) {
     }
     for (const Vdisk* vdisk : job.config.vdisks_of(pool)) usage.virtual_capacity += vdisk->bytes();
     return usage;
+}
+
+void add_reduction_fields(Row& row) {
+    for (const char* name :
+         {"compression_virtual_capacity", "compression_compressed_capacity",
+          "compression_uncompressed_capacity", "used_capacity_before_reduction",
+          "used_capacity_after_reduction", "overhead_capacity", "deduplication_capacity_saving"})
+        row.add_capacity(name, 0);
+}
+
+void add_tiers(Row& row, const PoolUsage& usage) {
+    row.group_name = "tiers";
+    for (const std::string_view tier : {"tier0_flash", "tier1_flash", "tier_enterprise", "tier_nearline"}) {
+        const PoolUsage own = tier == mdisk_tier ? usage : PoolUsage();
+        row.group.emplace_back()
+            .add("tier", tier)
+            .add_capacity("tier_capacity", own.capacity)
+            .add_capacity("tier_free_capacity", own.free);
+    }
 }
 
 Subject pool_commands() {

@@ -16,4 +16,8 @@ struct PoolUsage {
 
 PoolUsage usage_of(Job& job, const Pool& pool);
 
+// SVC's clients read these of pools and of the system. Nothing is compressed, and there is one tier.
+void add_reduction_fields(Row& row);
+void add_tiers(Row& row, const PoolUsage& usage);
+
 }  // namespace svc::mgmt

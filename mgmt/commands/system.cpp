@@ -1,6 +1,4 @@
 // The system, its node and its ports.
-#include <array>
-
 #include "mgmt/commands/pools.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/job.h"
@@ -42,7 +40,14 @@ Reply lssystem(Job& job, const Arguments& /*arguments*/) {
         .add_capacity("physical_free_capacity", total.free)
         .add("code_level", code_level)
         .add("product_name", "svcnode")
-        .add("topology", "standard");
+        .add("topology", "standard")
+        .add("console_IP", "");
+    for (const char* name : {"total_drive_raw_capacity", "tier0_flash_compressed_data_used",
+                             "tier1_flash_compressed_data_used", "tier_enterprise_compressed_data_used",
+                             "tier_nearline_compressed_data_used", "total_reclaimable_capacity"})
+        row.add_capacity(name, 0);
+    add_reduction_fields(row);
+    add_tiers(row, total);
     return Reply::details({row});
 }
 
@@ -98,6 +103,10 @@ Reply lsportip(Job& job, const Arguments& /*arguments*/) {
                 .add("failover", "no")
                 .add("link_state", "active")
                 .add("host", "yes");
+            // The operating system has these; a listener is only an address.
+            for (const char* name :
+                 {"mask", "gateway", "MAC", "duplex", "speed", "adapter_location", "adapter_port_id"})
+                row.add(name, "");
         }
     };
     for (const SocketAddress& listener : job.settings.iscsi) add(listener, "iscsi");

@@ -1,28 +1,34 @@
 // Sends one command to a node and prints the answer. Help, and mistakes in a command's form, need no node.
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 
 #include "core/error.h"
 #include "mgmt/command.h"
 #include "mgmt/control_socket.h"
+#include "mgmt/text.h"
 
 namespace svc::mgmt {
 namespace {
 
+// Empty if neither the words nor the environment name one.
 std::string take_socket_path(std::vector<std::string>& words) {
-    constexpr std::string_view joined_form = "--socket=";
-    if (!words.empty() && words[0].starts_with(joined_form)) {
-        words.insert(words.begin() + 1, words[0].substr(joined_form.size()));
-        words[0] = "--socket";
+    const char* from_environment = std::getenv("SVCCTL_SOCKET");
+    std::string path = from_environment != nullptr ? from_environment : "";
+    const auto option = std::ranges::find_if(words, [](const std::string& word) {
+        return word == "--socket" || word == "-socket" || word.starts_with("--socket=");
+    });
+    if (option != words.end()) {
+        const size_t equals = option->find('=');
+        const auto last = equals != std::string::npos ? option : option + 1;
+        if (last == words.end()) throw Error("--socket needs a path, such as /var/lib/svcnode/control.sock");
+        path = last == option ? option->substr(equals + 1) : *last;
+        words.erase(option, last + 1);
     }
-    if (words.empty() || words[0] != "--socket") {
-        const char* from_environment = std::getenv("SVCCTL_SOCKET");
-        return from_environment != nullptr ? from_environment : "";
-    }
-    if (words.size() < 2) throw Error("--socket needs a path, such as /var/lib/svcnode/control.sock");
-    std::string path = words[1];
-    words.erase(words.begin(), words.begin() + 2);
-    return path;
+    path = std::string(trimmed(path));
+    std::error_code absent;
+    return std::filesystem::is_directory(path, absent) ? path + "/control.sock" : path;
 }
 
 Answer run(std::vector<std::string> words) {
@@ -32,7 +38,7 @@ Answer run(std::vector<std::string> words) {
     if (auto help = help_for(words)) return {false, std::move(*help)};
     const Arguments well_formed(words);
     if (socket_path.empty())
-        throw Error("no node is named; give --socket STATE_DIR/control.sock before {}, or set SVCCTL_SOCKET",
+        throw Error("{} needs a node; give --socket STATE_DIR/control.sock, or set SVCCTL_SOCKET",
                     well_formed.command().name);
     return ask_node(socket_path, words);
 }

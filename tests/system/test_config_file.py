@@ -2,10 +2,12 @@
 
 import os
 import re
+import shutil
 import signal
 import socket
 import sqlite3
 import stat
+from contextlib import closing
 
 import pytest
 
@@ -60,12 +62,18 @@ def test_a_second_node_on_one_state_dir_is_refused_and_harms_nothing(node):
     second = run([BIN / "svcnode", "--config", node.config_file])
     assert second.returncode == 1
     assert f"process {node.pid}" in second.stderr
+    (node.state_dir / "pid").unlink()
+    assert "already running" in run([BIN / "svcnode", "--config", node.config_file]).stderr
     assert node.vdisk()["status"] == "online"
     with node.login(lun) as session:
         session.test_unit_ready()
 
 
 def test_secrets_and_control_are_for_the_owner_only(node):
+    node.stop()
+    node.state_dir.chmod(0o755)
+    (node.state_dir / "config.db").chmod(0o644)  # As a copy from a backup may be.
+    node.start()
     files = list(node.state_dir.iterdir()) + list(node.memory_dir.iterdir())
     assert node.socket in files
     assert [file for file in files if stat.S_IMODE(file.stat().st_mode) & 0o077] == []
@@ -147,7 +155,7 @@ def test_a_newer_or_damaged_database_is_refused_and_left_as_it_is(node):
     good = file.read_bytes()
     for statement, reason in [
         ("PRAGMA user_version = 99", "run the newer svcnode"),
-        ("UPDATE records SET record = '{}' WHERE kind = 'vdisk'", "restore it from a backup"),
+        ("""UPDATE records SET record = replace(record, '"first":0', '"first":8')""", "fails its checksum"),
     ]:
         file.write_bytes(good)
         database = sqlite3.connect(file, isolation_level=None)
@@ -161,6 +169,36 @@ def test_a_newer_or_damaged_database_is_refused_and_left_as_it_is(node):
     file.write_bytes(good)
     node.start()
     assert node.vdisk()["status"] == "online"
+
+
+def test_a_missing_database_is_never_replaced_by_an_empty_one(node):
+    node.provision()
+    node.kill()
+    file, log = node.state_dir / "config.db", node.state_dir / "config.db-wal"
+    kept, logged = file.rename(node.directory / "kept"), log.read_bytes()
+    assert "missing or empty" in failed_start(node).splitlines()[-1]
+    file.touch()
+    assert "missing or empty" in failed_start(node).splitlines()[-1]
+    assert log.read_bytes() == logged
+    kept.rename(file)
+    node.start()
+    assert node.vdisk()["status"] == "online"
+
+
+def test_a_database_that_is_out_of_date_is_used_only_on_purpose(node):
+    node.provision("old")
+    file, backup = node.state_dir / "config.db", node.directory / "backup.db"
+    with closing(sqlite3.connect(file)) as live, closing(sqlite3.connect(backup)) as copy:
+        live.backup(copy)
+    node.provision("new")
+    node.stop()
+    shutil.copy(backup, file)
+    assert "lacks the last 3 changes" in failed_start(node).splitlines()[-1]
+    for each in node.state_dir.glob("config.db*"):
+        each.unlink()
+    shutil.copy(backup, file)
+    node.start()
+    assert [(row["name"], row["status"]) for row in node.json("lsvdisk")] == [("old", "online")]
 
 
 def test_a_password_in_an_array_url_is_never_shown(make_node):

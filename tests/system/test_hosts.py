@@ -40,9 +40,7 @@ def test_srp_ids_are_read_as_people_paste_them(node):
     assert node.json("lshost h")["nodes"][0]["srp_id"] == "0000000000000000aabbccdd00112233"
 
 
-@pytest.mark.parametrize(
-    "command", ["rmvdiskhostmap -host host0 v", "rmvdisk -force v", "rmmdiskgrp -force pool0"]
-)
+@pytest.mark.parametrize("command", ["rmvdiskhostmap -host host0 v", "rmvdisk -force v", "rmmdiskgrp -force pool0"])
 def test_a_lun_is_gone_when_the_command_returns(node, command):
     with node.login(node.provision("v")) as session:
         session.write(0, bytes(512))
@@ -88,6 +86,7 @@ def test_chap_secrets_are_kept_byte_for_byte_and_never_shown(node):
     shown = node.log() + "".join(node.svcctl(command) for command in ["lshost host0", "hostsetup host0", "lseventlog"])
     assert "$ecret" not in shown
     assert ours not in shown
+    assert "line break" in node.refusal("chhost host0 -chapsecret", "from-windows\r")
     node.svcctl("chhost -nochapsecret host0")
     node.login().close()
 

@@ -115,7 +115,7 @@ def test_turning_the_cache_off_drains_it(node):
 
 
 def test_a_file_system_or_another_systems_label_needs_force(make_node):
-    first = make_node(mdisks=2, mdisk_mib=64)
+    first = make_node(mdisks=2, mdisk_mib=32)
     output_of(run(["/sbin/mkfs.ext4", "-q", first.mdisk_files[1]]))
     before = [checksum(file) for file in first.mdisk_files]
     assert "ext4" in first.refusal("mkmdiskgrp -ext 16 -mdisk mdisk0:mdisk1")
@@ -179,6 +179,25 @@ def test_an_absent_mdisk_leaves_its_vdisks_offline_until_it_returns(make_node):
         wait_until(lambda: node.vdisk("v")["status"] == "online", "the vdisk to return")
         assert session.read(0, 8) == b"k" * 4096
     wait_until(lambda: not alerts(node), "the alerts to clear")
+
+
+def test_a_copy_of_an_mdisk_is_used_only_once_it_is_accepted(make_node):
+    node = make_node(mdisks=1, mdisk_mib=32)
+    (file,) = node.mdisk_files
+    with node.login(node.provision("v", mib=1)) as session:
+        session.write(0, b"m" * 512)
+    node.stop()
+    original = file.rename(file.with_suffix(".original"))
+    node.start()
+    assert "no disk has its label" in node.refusal("chmdisk -acceptcopy mdisk0")
+    node.stop()
+    output_of(run(["cp", original, file]))
+    node.start()
+    assert "-acceptcopy" in node.json("lsmdisk mdisk0")["offline_reason"]
+    node.svcctl("chmdisk -acceptcopy mdisk0")
+    node.restart()
+    with node.login() as session:
+        assert session.read(0, 1) == b"m" * 512
 
 
 def test_an_image_is_served_and_handed_back_byte_for_byte(make_node):

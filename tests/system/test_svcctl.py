@@ -58,6 +58,14 @@ def test_generated_pages_are_current(page):
 def test_the_socket_may_come_from_the_environment_and_prefixes_are_optional(lab):
     done = run(["env", f"SVCCTL_SOCKET={lab.socket}", BIN / "svcctl", "svcinfo", "lsnode"])
     assert (done.stdout, done.stderr) == (lab.svcctl("lsnode"), "")
+    assert output_of(svcctl("LsNode", f"--socket={lab.state_dir}\r")) == done.stdout
+
+
+def test_every_event_is_in_the_manual():
+    sources = [file for layer in ["drivers", "cache", "vdisk", "mgmt"] for file in (ROOT / layer).rglob("*.[hc]*")]
+    kinds = re.findall(r"EventKind \w+\{\s*(\d+),\s*(true|false)", "".join(file.read_text() for file in sources))
+    listed = re.findall(r"^\| (\d+) \| (alert|message) \|", (ROOT / "docs/events.md").read_text(), re.MULTILINE)
+    assert listed == sorted((number, "alert" if alert == "true" else "message") for number, alert in kinds)
 
 
 def test_every_listing_says_the_same_in_text_and_json(lab):
@@ -104,12 +112,12 @@ def test_filters(lab):
         ("rmvdisk db", 5840),
         ("rmvdisk db 1", 5709),
         ("rmhost host0", 5871),
-        ("rmmdiskgrp pool0", 5822),
+        ("rmmdiskgrp pool0", 5818),
         ("mkvdisk -size 1", 5707),
         ("mkvdisk -mdiskgrp pool0", 5707),
         ("mkvdisk -mdiskgrp pool0 -size 1 -name db", 6035),
         ("mkvdisk -mdiskgrp pool0 -size 1 -name 7up", 6527),
-        ("mkvdisk -mdiskgrp pool0 -size 1 -name \"x'; DROP TABLE records\"", 6527),
+        ('mkvdisk -mdiskgrp pool0 -size 1 -name "x\'; DROP TABLE records"', 6527),
         ("mkvdisk -mdiskgrp pool0 -size 1 -size 2", 5713),
         ("mkvdisk -mdiskgrp pool0 -size 1g -unit mb", 5713),
         ("mkvdisk -mdiskgrp pool0 -size 0", 5767),
@@ -119,7 +127,7 @@ def test_filters(lab):
         ("mkvdisk -mdiskgrp pool0 -size 99999999999 -unit pb", 5767),
         ("mkvdisk -mdiskgrp pool0 -size 1 -cache sometimes", 5767),
         ("mkvdisk -mdiskgrp pool0 -size 1 -node 2", 5753),
-        ("mkvdisk -mdiskgrp pool0 -size 257 -unit tb", 5805),
+        ("mkvdisk -mdiskgrp pool0 -size 257 -unit tb", 6034),
         ("mkvdisk -mdiskgrp pool0 -size 1 -unit gb", 5860),
         ("expandvdisksize -size 1 -unit gb db", 5860),
         ("mkmdiskgrp -ext 24", 5767),
@@ -134,21 +142,26 @@ def test_filters(lab):
         ("chhost -chapsecret s -targetchapsecret s host0", 5767),
         ("chmdisk -name renamed -queuedepth 0 mdisk0", 5767),
         ("mkvdiskhostmap -host host0 db", 5878),
+        ("mkvdiskhostmap -host host0 -scsi -1 nothing", 5753),
+        ("chmdisk -acceptcopy mdisk0", 5753),
+        ("chvdisk -weight 0 db", 5767),
+        ("chvdisk -weight 65537 db", 5767),
     ],
 )
 def test_a_refusal_has_its_code_and_changes_nothing(lab, command, code):
-    def state():
-        return [lab.svcctl(name) for name in ["lsvdisk", "lsmdiskgrp", "lsmdisk", "lshost"]]
-
-    before = state()
+    changes = lab.state_dir / "config.db-count"
+    before = changes.read_text()
     assert lab.refusal(command).startswith(f"CMMVC{code}E ")
-    assert state() == before
+    assert changes.read_text() == before
+    assert f"| CMMVC{code}E |" in (ROOT / "docs/commands.md").read_text()
 
 
 def test_creation_messages_ids_and_default_names(node):
     assert node.svcctl("mkmdiskgrp -ext 16 -mdisk mdisk0:1") == "MDisk Group, id [0], successfully created\n"
     for number in range(3):
-        assert node.svcctl("mkvdisk -mdiskgrp mdiskgrp0 -size 1") == f"Virtual Disk, id [{number}], successfully created\n"
+        assert (
+            node.svcctl("mkvdisk -mdiskgrp mdiskgrp0 -size 1") == f"Virtual Disk, id [{number}], successfully created\n"
+        )
     old_uid = node.vdisk("vdisk1")["vdisk_UID"]
     assert node.svcctl("rmvdisk vdisk1") == ""
     assert node.json("mkvdisk -mdiskgrp 0 -size 1")["id"] == "1"

@@ -31,10 +31,11 @@ std::string kept_by(std::string_view conditions) {
 
 TEST_CASE("A size means the same however it is spelled", "[text]") {
     for (const char* text :
-         {"1GiB", "1g", "1 GiB", " 1gb\r", "1Gi", "1024m", "1.0G", "1073741824", "1073741824b"})
+         {"1GiB", "1g", "1 GiB", " 1gb\r", "1Gi", "1024m", "1.0G", "1073741824", "1073741824b", "0x40000000"})
         CHECK(parse_size(text) == gib);
     CHECK(parse_size("1.5k") == 1536);
-    for (const char* text : {"", "g", "-1g", "1,5g", "1.2.3g", "0.3k", "1gig", "16384p", "1e9", "1 g b"})
+    for (const char* text :
+         {"", "g", "-1g", "1,5g", "1.2.3g", "0.3k", "1gig", "16384p", "1e9", "1 g b", "0x", ".0x5", "0x1.8"})
         CHECK(parse_size(text) == std::nullopt);
 }
 
@@ -95,6 +96,30 @@ TEST_CASE("Options come in any order and letter case", "[arguments]") {
     CHECK_THROWS_WITH(Arguments({"chhost", "-name", "-nochapsecret", "h"}), Contains("-name needs a value"));
     CHECK_THROWS_WITH(Arguments({"chhost", "-chapsecret=hunter2", "h"}),
                       Contains("put a space") && !Contains("hunter2"));
+}
+
+TEST_CASE("A script with Windows line endings means the same", "[arguments]") {
+    CHECK(Arguments({"lsvdisk\r"}).command().name == "lsvdisk");
+    CHECK(Arguments({"lsvdisk", "-bytes\r"}).format().bytes);
+    CHECK(Arguments({"lsvdisk", "-delim", "!\r"}).format().delimiter == "!");
+    CHECK(Arguments({"lsvdisk", "\r"}).operand() == std::nullopt);
+    CHECK(Arguments({"chmdisk", "m", "-inject", "auto\r"}).text("inject") == "auto");
+    CHECK(help_for({"HELP\r"}) == help_for({"help"}));
+}
+
+TEST_CASE("The rest of a secret that lacks its quotes is not repeated", "[arguments]") {
+    CHECK_THROWS_WITH(Arguments({"chhost", "h", "-chapsecret", "open", "sesame"}),
+                      Contains("quote a secret") && !Contains("sesame"));
+}
+
+TEST_CASE("A list has as many fields as its header, whatever its values hold", "[reply]") {
+    const Reply reply = Reply::list({Row().add("name", "iqn.a:b").add("path", "/a b\\c")});
+    CHECK(render(reply, {.delimiter = ":"}) == "name:path\niqn.a\\x3ab:/a b\\x5cc\n");
+    CHECK(render(reply, {.delimiter = " "}) == "name path\niqn.a:b /a\\x20b\\x5cc\n");
+    CHECK(render(Reply::details(reply.rows), {.delimiter = ":"}) == "name:iqn.a:b\npath:/a b\\c\n");
+    CHECK(Arguments({"lsvdisk", "-delim", "\\t"}).format().delimiter == "\t");
+    for (const char* bad : {"", "::", "x", "3", "_", "\\", "\n", "\xe9"})
+        CHECK_THROWS_AS(Arguments({"lsvdisk", "-delim", bad}), Refusal);
 }
 
 TEST_CASE("The table is whole", "[arguments]") {

@@ -1,63 +1,13 @@
 // The store, the event log, and a whole node at its limits.
-#include <fcntl.h>
-
 #include <catch2/catch.hpp>
-#include <filesystem>
 
-#include "mgmt/job.h"
+#include "tests/unit/mgmt/test_node.h"
 
 using namespace svc;
 using namespace svc::mgmt;
 using Catch::Contains;
 
 namespace {
-
-// In memory, where ten thousand commits take no time.
-struct Scratch {
-    Scratch() { REQUIRE(mkdtemp(path.data()) != nullptr); }
-    ~Scratch() { std::filesystem::remove_all(path); }
-
-    std::string path = "/dev/shm/svcnode-test-XXXXXX";
-};
-
-class TestNode {
-public:
-    void add_disk(uint64_t bytes) {
-        const std::string path = fmt::format("{}/{:05}.img", scratch_.path, disks_++);
-        const FileDescriptor file(open(path.c_str(), O_CREAT | O_WRONLY | O_CLOEXEC, 0600));
-        REQUIRE(ftruncate(file.get(), static_cast<off_t>(bytes)) == 0);
-    }
-
-    void start() {
-        stop();
-        node_.emplace(Settings{.state_dir = scratch_.path + "/state",
-                               .cache_bytes = 8 * mib,
-                               .memory_dir = scratch_.path,
-                               .paths = {scratch_.path + "/*.img"}});
-        node_->start();
-    }
-
-    ~TestNode() { stop(); }
-
-    // Throws the reason for a refusal.
-    std::string operator()(const std::string& line) {
-        const Answer answer = node_->execute(split(line, " "));
-        if (answer.refused) throw Error("{}", answer.text);
-        return answer.text;
-    }
-
-    size_t count(const std::string& listing) { return split((*this)(listing + " -nohdr"), "\n").size(); }
-
-private:
-    void stop() {
-        if (node_) node_->halt(node_->quiesce());
-        node_.reset();
-    }
-
-    Scratch scratch_;
-    int disks_ = 0;
-    std::optional<Node> node_;
-};
 
 constexpr EventKind trouble{1901, true, "Trouble"};
 constexpr EventKind news{1902, false, "News"};
@@ -149,4 +99,16 @@ TEST_CASE("Disks past the 4,096th are left out, with an alert", "[limits]") {
     node.start();
     CHECK(node.count("lsmdisk -filtervalue status=online") == backend::max_mdisks);
     CHECK_THAT(node("lseventlog -message no"), Contains("1 more were found"));
+}
+
+TEST_CASE("1,024 pools, 512 host clusters and 32 ports a host fit, and no more", "[limits]") {
+    TestNode node;
+    node.start();
+    for (size_t i = 0; i < max_pools; ++i) node("mkmdiskgrp -ext 16");
+    for (size_t i = 0; i < max_host_clusters; ++i) node("mkhostcluster");
+    node("mkhost -iscsiname iqn.test:0");
+    for (size_t i = 1; i < max_ports_per_host; ++i) node(fmt::format("addhostport -srpid {:032x} 0", i));
+    CHECK_THROWS_WITH(node("mkmdiskgrp -ext 16"), Contains("at most 1024 pools"));
+    CHECK_THROWS_WITH(node("mkhostcluster"), Contains("at most 512 host clusters"));
+    CHECK_THROWS_WITH(node("addhostport -iscsiname iqn.test:more 0"), Contains("at most 32 ports"));
 }
