@@ -1,5 +1,6 @@
 // The whole back end on real files, through io_uring; and what it makes of text and sense data.
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/file.h>
 
 #include <catch2/catch.hpp>
