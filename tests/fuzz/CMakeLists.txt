@@ -1,4 +1,5 @@
 # Each LIBRARY[_WHAT]_fuzz.cpp is a libFuzzer program that tests the library svc_LIBRARY.
+add_custom_target(fuzzers)
 file(GLOB sources CONFIGURE_DEPENDS *_fuzz.cpp)
 foreach(source ${sources})
   cmake_path(GET source STEM fuzzer)
@@ -6,6 +7,7 @@ foreach(source ${sources})
   if(SVC_SANITIZE MATCHES "fuzzer-no-link")
     add_executable(${fuzzer} ${source})
     target_link_options(${fuzzer} PRIVATE -fsanitize=fuzzer)
+    add_dependencies(fuzzers ${fuzzer})
   else()
     # Only so that clang-tidy and editors know how to compile it.
     add_library(${fuzzer} OBJECT EXCLUDE_FROM_ALL ${source})

@@ -45,6 +45,10 @@ class Remote:
     def __setattr__(self, name: str, value: Any) -> None:
         self._guest.call(guest_agent.assign, self._handle, name, value)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As an argument, it arrives as the object that it stands for."""
+        return guest_agent.find, (self._handle,)
+
     def __enter__(self) -> "Remote":
         self.__getattr__("__enter__")()
         return self

@@ -22,6 +22,10 @@ def create(kind: type, /, *arguments: Any, **options: Any) -> int:
     return len(_objects) - 1
 
 
+def find(handle: int) -> Any:
+    return _objects[handle]
+
+
 def use(handle: int, name: str, /, *arguments: Any, **options: Any) -> Any:
     """Calls a method, or reads an attribute."""
     member = getattr(_objects[handle], name)
