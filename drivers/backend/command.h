@@ -14,7 +14,10 @@
 namespace svc::backend {
 
 class Route;
-struct Owner;
+struct Flow;
+
+// What a command with this much data is taken to cost a disk or a cable, in bytes.
+constexpr uint32_t cost_of(uint32_t data_bytes) { return data_bytes + 2 * page_bytes; }
 
 // One SCSI command, as a transport sees it.
 struct ScsiRequest : ListNode {
@@ -50,8 +53,7 @@ struct Command : ListNode, ListLink<OnRoute> {
     bool changes_disk() const { return kind != Kind::read; }
     uint64_t end() const { return sector + sectors; }
     uint32_t data_bytes() const { return has_data() ? static_cast<uint32_t>(sectors * sector_bytes) : 0; }
-    // What it is taken to cost a disk or a cable, in bytes.
-    uint32_t cost() const { return data_bytes() + 2 * page_bytes; }
+    uint32_t cost() const { return cost_of(data_bytes()); }
 
     void set_range(Kind new_kind, uint64_t first, uint64_t count) {
         kind = new_kind;
@@ -81,8 +83,11 @@ struct Command : ListNode, ListLink<OnRoute> {
     List<BlockIo> requests;
     BlockIo* piece_of = nullptr;
     Pool<Command>* pool = nullptr;
-    Owner* owner = nullptr;
-    uint32_t actuator = 0;
+
+    // The fair queue's.
+    Flow* flow = nullptr;
+    uint32_t load = 0;  // Of its actuator, once it had been sent.
+    bool limited_by_threshold = false;
 
     // The multipath's.
     Nanos first_sent = 0;

@@ -2,91 +2,87 @@
 // sequential stream keeps its turn for a while, as seeks are dear. That would leave other actuators idle, so
 // one whose load is under a threshold is given requests out of turn, charged to their vdisk like any other
 // (Valente and Walker, "BFQ Linux IO Scheduler Optimizations for Multi-Actuator SATA Hard Drives").
+//
+// A queued request's `progress.sequence` is the time at which it came.
 #pragma once
 
 #include <array>
-#include <optional>
 #include <vector>
 
 #include "core/pool.h"
 #include "core/shard.h"
-#include "drivers/backend/command.h"
-#include "drivers/backend/types.h"
+#include "drivers/backend/flow.h"
+#include "drivers/backend/inject_tuner.h"
 
 namespace svc::backend {
 
-// A vdisk, for as long as it has requests queued or in flight on one mdisk.
-struct Owner : ListNode {
-    uint64_t serial = 0;
-    uint32_t weight = 1;
-    uint32_t in_flight = 0;
-    uint32_t backlog = 0;  // A bit for each actuator whose queue is not empty.
-    double service = 0;    // Cost over weight. The owner with least goes next.
-    std::array<List<BlockIo>, max_actuators> queues;
-    std::array<uint64_t, max_actuators> stream_ends{};
-};
-
 class FairQueue {
 public:
-    struct Turn {
-        List<BlockIo>& queue() const { return owner->queues[actuator]; }
-        bool operator==(const Turn&) const = default;
-        Owner* owner = nullptr;
-        uint32_t actuator = 0;
-    };
-
-    FairQueue(Shard& shard, Pool<Owner>& owners) : shard_(shard), pool_(owners) {}
+    // `wake` runs when time alone has given `next` something to offer.
+    FairQueue(Shard& shard, Pool<Owner>& owners, Callback wake)
+        : shard_(shard), pool_(owners), wake_(wake), timer_(shard) {}
 
     // `actuator_starts` begins with 0.
     void configure(const Tuning& tuning, std::vector<uint64_t> actuator_starts);
     void push_back(BlockIo& io);
     void push_front(BlockIo& io);
-    // Whose requests go next, if any may. Take some from its queue, and then call `started`.
-    std::optional<Turn> next();
-    void started(Turn turn, Command& command);
+    // Sets `command.flow` to the one that goes next, if any may. Take some from its queue, then call
+    // `started`.
+    bool next(Command& command);
+    void started(Command& command);
     void finished(Command& command);
     void take_all(List<BlockIo>& requests);
 
-    bool idle() const { return owners_.empty(); }
+    bool idle() const { return in_flight_ == 0 && waiting_.empty() && plugged_.empty(); }
     uint32_t actuators() const { return static_cast<uint32_t>(starts_.size()); }
     uint32_t threshold() const;
     uint64_t injected() const { return injected_; }
 
 private:
-    // What has been seen since the threshold was last tuned.
-    struct Signs {
-        bool ran_dry = false;      // An actuator fell idle though it had work waiting.
-        bool wanted_more = false;  // An actuator was fed only by injection, and had more waiting.
-        bool held_back = false;    // A slot was kept free for an actuator that had no use for it.
+    struct Actuator {
+        FlowHeap waiting;
+        uint32_t load = 0;
+        Nanos in_use_until = 0;
     };
 
-    List<BlockIo>& queue_for(const BlockIo& io);
     Owner& owner_of(const BlockIo& io);
-    void retire_if_idle(Owner& owner);
-    uint32_t open_actuators(uint32_t backlog);
-    Turn fairest(uint32_t actuator_mask) const;
-    bool continues_stream(Turn turn) const;
-    void tune_threshold();
+    Flow& flow_of(const BlockIo& io);
+    void release(Owner& owner);
+    void on_pushed(Flow& flow);
+    bool is_worth_plugging(const Flow& flow) const;
+    void start_timer();
+    void set_state(Flow& flow, Flow::State state);
+
+    uint32_t highest_threshold() const { return std::max(tuning_.queue_depth / actuators(), 1U); }
+    Flow* fairest(uint32_t actuator_mask);
+    bool keeps_turn(const Flow& rival) const;
+    Flow* in_turn(Flow& due);
+    Flow* overdue();
 
     Shard& shard_;
     Pool<Owner>& pool_;
-    Owner overflow_;  // Shared by all that come while the pool is empty.
-    List<Owner> owners_;
-    double least_service_ = 0;  // Among those with a backlog. It never falls.
-
+    const Callback wake_;
     Tuning tuning_;
     std::vector<uint64_t> starts_{0};
-    uint32_t in_flight_ = 0;
-    std::array<uint32_t, max_actuators> loads_{};
-    std::array<Nanos, max_actuators> in_use_until_{};
 
-    Turn in_service_;
+    std::array<List<Owner>, 64> owners_;  // By serial.
+    Owner overflow_;                      // Shared by all that come while the pool is empty.
+    double least_service_ = 0;            // Among those that compete. It never falls.
+    List<Flow> waiting_;
+    List<Flow> plugged_;
+    Timer timer_;  // Runs while a request waits for something other than a free slot.
+
+    std::array<Actuator, max_actuators> actuators_;
+    uint32_t in_flight_ = 0;
+    uint32_t turns_since_overdue_ = 0;
+
+    Flow* in_service_ = nullptr;
+    uint32_t last_actuator_ = 0;
+    Nanos last_served_ = 0;
     Nanos slice_end_ = 0;
     int64_t slice_budget_ = 0;
 
-    uint32_t auto_threshold_ = 4;
-    Signs signs_;
-    Nanos next_tuning_ = 0;
+    InjectTuner tuner_;
     uint64_t injected_ = 0;
 };
 

@@ -1,5 +1,5 @@
 // A queued request's `progress` holds the sectors sent so far (`position`), its pieces in flight (`pending`),
-// and whether it must go alone (`sequence`).
+// and when it came (`sequence`). One that has failed in company is dated 0, and goes alone.
 #include "drivers/backend/mdisk.h"
 
 namespace svc::backend {
@@ -7,7 +7,7 @@ namespace {
 
 // How many requests that do not fit are passed over in the search for one that does.
 constexpr uint32_t merge_search = 32;
-constexpr uint64_t goes_alone = 1;
+constexpr uint64_t goes_alone = 0;
 
 // Where a discard is cut to whole blocks.
 std::pair<uint64_t, uint64_t> range_of(const BlockIo& io, uint32_t block_sectors) {
@@ -23,7 +23,7 @@ Mdisk::Mdisk(RouteHost& host, MdiskPools& pools, const MdiskRecord& remembered, 
       multipath(host, *this, remembered.serial, node_tag),
       shard_(host.shard),
       pools_(pools),
-      queue_(shard_, pools.owners),
+      queue_(shard_, pools.owners, [this] { schedule_dispatch(); }),
       aligner_(shard_, pools.bounces, [this](BlockIo& io) { enqueue(io); }),
       own_command_(shard_.run_queue(), 1) {
     multipath.set_owned(record.mode != MdiskMode::unmanaged, true);
@@ -85,7 +85,7 @@ void Mdisk::submit(BlockIo& io) {
 void Mdisk::enqueue(BlockIo& io) {
     if (!online()) return finish(io, Status::offline);
     io.status = Status::ok;
-    io.progress = {};
+    io.progress = {.sequence = static_cast<uint64_t>(shard_.now())};
     queue_.push_back(io);
     schedule_dispatch();
 }
@@ -108,10 +108,9 @@ void Mdisk::dispatch() {
     while (multipath.ready() && online()) {
         Command* command = take_command();
         if (!command) return;
-        const std::optional<FairQueue::Turn> turn = queue_.next();
-        if (!turn) return command->pool->give_back(*command);
-        const bool needed = fill(*command, turn->queue());
-        queue_.started(*turn, *command);
+        if (!queue_.next(*command)) return command->pool->give_back(*command);
+        const bool needed = fill(*command, command->flow->queue);
+        queue_.started(*command);
         if (needed) {
             ++commands_;
             multipath.submit(*command);
@@ -159,14 +158,15 @@ bool Mdisk::fill(Command& command, List<BlockIo>& queue) {
 
 void Mdisk::merge(Command& command, List<BlockIo>& queue) {
     const Operation operation = command.requests.front().operation;
+    const uint64_t limit = std::min(limits_.transfer_sectors, command.flow->merge_limit(command.sectors));
     uint32_t pages = command.requests.front().data.page_count();
     for (bool look_again = true; std::exchange(look_again, false);) {
         uint32_t passed = 0;
         for (BlockIo& io : queue) {
             const bool follows = io.sector == command.end();
             const bool fits = (follows || io.end() == command.sector) && io.operation == operation &&
-                              io.progress.position + io.progress.pending + io.progress.sequence == 0 &&
-                              command.sectors + io.sectors <= limits_.transfer_sectors &&
+                              io.progress.position + io.progress.pending == 0 &&
+                              io.progress.sequence != goes_alone && command.sectors + io.sectors <= limit &&
                               pages + io.data.page_count() <= command.segments.size();
             if (!fits) {
                 if (++passed == merge_search) break;

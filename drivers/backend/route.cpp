@@ -244,8 +244,12 @@ Task<Outcome> Route::read(uint64_t sector, PageSpan data) {
 
 double Route::finish_time(uint32_t cost) const {
     // A sum, so that a link which all candidates share cancels out instead of hiding their differences.
-    double time = meter_.finish_time(host_.shard.now(), cost);
-    for (const LoadMeter* link : link_meters_) time += link->finish_time(host_.shard.now(), cost);
+    // What is in flight on a link may be waiting for a slow disk, and not for the link. So the link's word
+    // counts only as far as this path's own experience bears it out.
+    const double own = meter_.finish_time(host_.shard.now(), cost);
+    double time = own;
+    for (const LoadMeter* link : link_meters_)
+        time += std::min(link->finish_time(host_.shard.now(), cost), 3 * own);
     return time;
 }
 

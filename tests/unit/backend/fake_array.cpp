@@ -127,11 +127,12 @@ private:
         cable.busy_until = std::max(cable.busy_until, rig_.shard.now()) + time_at(cable.bytes_per_nanosecond);
         const Nanos arrival =
             cable.busy_until + round_trip + static_cast<Nanos>(rig_.shard.dice.below(round_trip));
-        if (disk.actuators.empty()) return arrival;
+        if (disk.actuators.empty()) return arrival + cable.delay;
         FakeDisk::Actuator& actuator = disk.actuators[command.sector * disk.actuators.size() / disk.sectors];
         const bool seeks = std::exchange(actuator.position, command.end()) != command.sector;
-        return actuator.busy_until = std::max(actuator.busy_until, arrival) + (seeks ? disk.seek : 0) +
-                                     time_at(disk.bytes_per_nanosecond);
+        actuator.busy_until = std::max(actuator.busy_until, arrival) + (seeks ? disk.seek : 0) +
+                              time_at(disk.bytes_per_nanosecond);
+        return actuator.busy_until + cable.delay;
     }
 
     static std::function<void()> write_of(const Command& command, FakeDisk& disk) {

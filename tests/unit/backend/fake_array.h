@@ -54,6 +54,7 @@ struct FakeCable {
     std::string name;
     State state = State::up;
     double bytes_per_nanosecond = 1;
+    Nanos delay = 0;  // Added to each round trip.
     Nanos busy_until = 0;
     std::vector<std::function<void()>> stuck_writes;
     std::vector<FakePath*> paths;

@@ -108,51 +108,80 @@ struct Pattern {
     uint64_t sectors = 1 << 20;
     uint64_t owner = 1;
     uint16_t weight = 100;
+    Nanos pace = 0;  // If set, requests come one by one, this far apart, as from a host.
 };
 
 // Reads that are only counted.
 class Flood {
 public:
     Flood(svc::test::TestShard& shard, BlockDevice& device, const Pattern& pattern)
-        : shard_(shard), device_(device), pattern_(pattern), requests_(pattern.depth) {
-        for (BlockIo& io : requests_) issue(io);
+        : shard_(shard), device_(device), pattern_(pattern), running_(pattern.depth) {
+        for (uint32_t i = 0; i < pattern.depth; ++i) issue_soon(slots_.emplace_back(shard));
     }
 
     ~Flood() {
-        stopping_ = true;
-        ASSERT(shard_.run_until([this] { return in_flight_ == 0; }));
+        stop();
+        ASSERT(shard_.run_until([this] { return running_ == 0; }));
     }
 
+    void stop() { stopping_ = true; }
     // Since the last call.
     double take_megabytes() { return static_cast<double>(std::exchange(bytes_, 0)) / 1e6; }
+    // Of any one request, finished or not.
+    Nanos longest_wait() const {
+        Nanos longest = longest_wait_;
+        for (const Slot& slot : slots_) longest = std::max(longest, shard_.now() - slot.issued);
+        return longest;
+    }
 
 private:
-    void issue(BlockIo& io) {
-        io.sectors = pattern_.kib * 2;
+    struct Slot {
+        explicit Slot(Shard& shard) : timer(shard), issued(shard.now()) {}
+        BlockIo io;
+        Timer timer;
+        Nanos issued;
+    };
+
+    void issue_soon(Slot& slot) {
+        if (pattern_.pace == 0) return issue(slot);
+        last_issue_ = std::max(last_issue_, shard_.now()) + pattern_.pace;
+        slot.timer.start(last_issue_ - shard_.now(), [this, &slot] { issue(slot); });
+    }
+
+    void issue(Slot& slot) {
+        BlockIo& io = slot.io;
+        io.sectors = uint64_t{pattern_.kib} * 2;
         const uint64_t places = pattern_.sectors / io.sectors;
         io.sector = pattern_.first +
                     (pattern_.sequential ? next_++ % places : shard_.dice.below(places)) * io.sectors;
         io.owner = pattern_.owner;
         io.weight = pattern_.weight;
         io.data = buffer_.span(0, pattern_.kib * 1024);
-        io.done = [this, &io] {
-            ASSERT(io.status == Status::ok);
-            bytes_ += io.data.size;
-            --in_flight_;
-            if (!stopping_) issue(io);
-        };
-        ++in_flight_;
+        io.done = [this, &slot] { on_done(slot); };
+        slot.issued = shard_.now();
         device_.submit(io);
+    }
+
+    void on_done(Slot& slot) {
+        ASSERT(slot.io.status == Status::ok);
+        bytes_ += slot.io.data.size;
+        longest_wait_ = std::max(longest_wait_, shard_.now() - slot.issued);
+        if (stopping_)
+            --running_;
+        else
+            issue_soon(slot);
     }
 
     svc::test::TestShard& shard_;
     BlockDevice& device_;
     const Pattern pattern_;
-    PageBuffer buffer_{max_io_pages};
-    std::deque<BlockIo> requests_;
+    PageBuffer buffer_{pattern_.kib / 4 + 1};
+    std::deque<Slot> slots_;
+    uint32_t running_;
     uint64_t next_ = 0;
     uint64_t bytes_ = 0;
-    uint32_t in_flight_ = 0;
+    Nanos last_issue_ = 0;
+    Nanos longest_wait_ = 0;
     bool stopping_ = false;
 };
 
