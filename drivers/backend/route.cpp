@@ -82,7 +82,6 @@ Task<Outcome> Route::watch() {
     else if (!in(State::excluded))
         outcome = co_await path_->check();
     if (outcome.is(Severity::lost)) co_return outcome;
-    // Not recheck(), whose alarm would cut the next sleep short, and so on for ever.
     if (outcome.is(Severity::attention) && connected() && !in(State::checking)) enter(Event::doubt);
     co_return Outcome{};
 }

@@ -28,6 +28,7 @@ Task<Outcome> Route::admit() {
     doubted_ = false;
     twin_of_ = 0;
     Outcome outcome = co_await examine();
+    if (in(State::active)) enter(Event::doubt);  // `offer_home` let it in, on what was known before.
     // A second round finds a twin its own mdisk.
     for (int round = 0; round < 2 && outcome.ok() && !overtaken(); ++round) {
         const Verdict verdict = host_.match(*this);
@@ -55,10 +56,9 @@ void Route::offer_home() {
     if (shown_ != State::excluded || !connected()) return;
     const Verdict verdict = host_.match(*this);
     if (!verdict.mdisk) return;
-    const bool at_rest = in(State::excluded);
     recheck();
     // An unmanaged disk needs no more than has just been seen, so it is online at once.
-    if (!at_rest || verdict.mdisk->owned() || !info_.usable()) return;
+    if (claimed_ || verdict.mdisk->owned() || !info_.usable()) return;
     join(*verdict.mdisk);
     enter(Event::admit);
 }

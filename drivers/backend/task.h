@@ -104,26 +104,22 @@ Task<bool> poll_until(Shard& shard, Nanos limit, Condition condition) {
     co_return true;
 }
 
-// A sleep that can be cut short. A ring while nobody sleeps cuts the next one short.
+// A sleep that can be cut short. A ring while nobody sleeps is lost, so look at the state before sleeping.
 class Alarm {
 public:
     explicit Alarm(Shard& shard) : timer_(shard) {}
 
     Task<> sleep(Nanos duration) {
-        co_await until_called(
-            [&](Callback resume) { timer_.start(rung_ ? 0 : duration, sleeper_ = resume); });
-        rung_ = false;
+        co_await until_called([&](Callback resume) { timer_.start(duration, sleeper_ = resume); });
     }
 
     void ring() {
-        rung_ = true;
         if (timer_.running()) timer_.start(0, sleeper_);
     }
 
 private:
     Timer timer_;
     Callback sleeper_;
-    bool rung_ = false;
 };
 
 }  // namespace svc::backend
