@@ -14,6 +14,8 @@ namespace svc::rdma {
 namespace {
 
 constexpr int max_completion_slots = 32767;
+// A number, because ibv_reg_mr is a macro that would mix it with another enumeration.
+constexpr unsigned local_access = IBV_ACCESS_LOCAL_WRITE;
 
 struct SystemRegistration final : Registration {
     Owned<ibv_mr, ibv_dereg_mr> region;
@@ -71,7 +73,7 @@ std::unique_ptr<Registration> SystemAdapter::register_memory(std::span<std::byte
     const std::string action = fmt::format("lock {} KiB of memory", memory.size() / 1024);
     auto registration = std::make_unique<SystemRegistration>();
     registration->region.reset(
-        checked(ibv_reg_mr(domain(), memory.data(), memory.size(), IBV_ACCESS_LOCAL_WRITE), action));
+        checked(ibv_reg_mr(domain(), memory.data(), memory.size(), local_access), action));
     registration->key = registration->region->lkey;
     return registration;
 }
@@ -89,8 +91,7 @@ ibv_qp_init_attr SystemAdapter::queue_pair_attributes(uint32_t send_slots, uint3
 void SystemAdapter::post_receives(ibv_recv_wr& chain) {
     ibv_recv_wr* refused = nullptr;
     if (const int error = ibv_post_srq_recv(receives_.get(), &chain, &refused))
-        log::error("RDMA device {} refused receive buffers: {}", name(),
-                   errno_text(error));
+        log::error("RDMA device {} refused receive buffers: {}", name(), errno_text(error));
 }
 
 size_t SystemAdapter::poll(std::span<ibv_wc> completions) {
@@ -122,7 +123,9 @@ void SystemAdapter::on_device_event() {
     }
     const char* what = ibv_event_type_str(event.event_type);
     switch (event.event_type) {
-        case IBV_EVENT_PORT_ACTIVE: log::info("RDMA device {}: port {} is up", name(), event.element.port_num); break;
+        case IBV_EVENT_PORT_ACTIVE:
+            log::info("RDMA device {}: port {} is up", name(), event.element.port_num);
+            break;
         case IBV_EVENT_PORT_ERR:
             log::warning("RDMA device {}: port {} is down", name(), event.element.port_num);
             break;
