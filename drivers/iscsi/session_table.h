@@ -1,6 +1,6 @@
 // Owns a shard's sessions, and keeps what they share: the limits, the staging pool and the second hand.
 //
-// A connection is a stranger until it has a nexus. Strangers are few: a new one displaces the one that has
+// A connection is a stranger until it has a seat. Strangers are few: a new one displaces the one that has
 // been quiet for longest, so idle connections can neither keep a host out nor use up the descriptors.
 #pragma once
 

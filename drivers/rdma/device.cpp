@@ -95,10 +95,16 @@ void Device::keep_ticking() {
 }
 
 void Device::on_tick() {
-    std::erase_if(lingering_,
-                  [&](const Lingering& each) { return shard_.now() - each.since >= tick_interval; });
+    if (!destroying_.linked()) destroy_lingering();
     for (const auto& [number, connection] : connections_) connection->on_tick();
     if (!connections_.empty() || !lingering_.empty()) keep_ticking();
+}
+
+// A few in each turn: every one is a call into the adapter's firmware, and I/O must go on between them.
+void Device::destroy_lingering() {
+    if (lingering_.empty() || shard_.now() - lingering_.front().since < tick_interval) return;
+    lingering_.pop_front();
+    shard_.run_queue().sched_async(destroying_, [this] { destroy_lingering(); });
 }
 
 bool Device::at_rest() const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <memory>
 #include <span>
 #include <unordered_map>
@@ -43,7 +44,7 @@ public:
         return zeros_.room_at(at) > 0 ? &zeros_ : nullptr;
     }
 
-    bool has_room() const { return connections_.size() + lingering_.size() < max_connections; }
+    bool has_room() const { return connections_.size() < max_connections; }
     void add(uint32_t number, Connection& connection);
     void remove(uint32_t number);
     // Keeps a failed queue pair a little longer. Destroying it would discard its last receive completions,
@@ -82,6 +83,7 @@ private:
     void post_staged();
     void keep_ticking();
     void on_tick();
+    void destroy_lingering();
 
     Shard& shard_;
     Adapter& adapter_;
@@ -95,7 +97,8 @@ private:
 
     std::unordered_map<uint32_t, Connection*> connections_;
     Connection* last_found_ = nullptr;
-    std::vector<Lingering> lingering_;
+    std::deque<Lingering> lingering_;
+    WaitEntry destroying_;
     Timer tick_;
 
     std::array<Staged, staging_slots> staging_{};

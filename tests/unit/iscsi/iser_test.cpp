@@ -19,7 +19,9 @@ TEST_CASE("Over iSER, data arrives whole however much comes unasked and whenever
     const uint64_t seed = Catch::rngSeed() + GENERATE(range(0U, 40U));
     CAPTURE(seed);
     IserRig rig(seed);
-    const auto up_to = [&rig](uint32_t most) { return static_cast<uint32_t>(rig.shard.dice.below(most + 1)); };
+    const auto up_to = [&rig](uint32_t most) {
+        return static_cast<uint32_t>(rig.shard.dice.below(most + 1));
+    };
     IserHost host(rig, {"InitialR2T=No"});
     const uint32_t bytes = 1 + up_to(up_to(1) == 0 ? 20000 : 500000);
     const uint32_t first_burst = std::min(bytes, max_first_burst_bytes(Transport::iser));
@@ -41,7 +43,9 @@ TEST_CASE("Over iSER, data arrives whole however much comes unasked and whenever
 
     io.operation = ToyCdb::read;
     io.more_follows = false;
-    CHECK(host.ask(command_header(2, io), {}, host.offer(to_read, 8, std::string(bytes, 'x'))).header.status == 0);
+    CHECK(
+        host.ask(command_header(2, io), {}, host.offer(to_read, 8, std::string(bytes, 'x'))).header.status ==
+        0);
     CHECK((string_of(host.regions[8]) == data));
 }
 
@@ -65,8 +69,8 @@ TEST_CASE("Over iSER, nothing is longer than the host has room for") {
     CHECK(host.ask(request_header(Opcode::nop_out), rig.noise(1000)).data.size() == 128);
 
     IserHost seeker(rig);
-    seeker.ask(login_header(), join({"InitiatorName=" + host_name, "SessionType=Discovery", "RDMAExtensions=Yes",
-                                     "InitiatorRecvDataSegmentLength=512"}));
+    seeker.ask(login_header(), join({"InitiatorName=" + host_name, "SessionType=Discovery",
+                                     "RDMAExtensions=Yes", "InitiatorRecvDataSegmentLength=512"}));
     CHECK(seeker.ask(request_header(Opcode::nop_out), rig.noise(1000)).data.size() == 512);
 }
 
@@ -120,14 +124,18 @@ TEST_CASE("iSER hosts that never log in, take nothing or exceed their window cos
     IserRig rig;
     IserHost bystander(rig, {}, 2);
     std::list<IserHost> others;
-    SECTION("a thousand that never log in") {
-        for (int i = 0; i < 1000; ++i) others.emplace_back(rig);
+    SECTION("more that never log in than the adapter has connections") {
+        while (others.size() < rdma::max_connections + 100) {
+            REQUIRE(others.emplace_back(rig).state == test::FakePeer::State::accepted);
+            rig.settle();
+        }
     }
     SECTION("one that stalls, with more commands than its window") {
         IserHost& host = others.emplace_back(rig, Keys{});
         host.stalled = true;
         const IserHeader buffer = host.offer(to_read, 5, rig.noise(4096));
-        for (uint32_t tag = 0; tag < 1000; ++tag) host.send(command_header(tag, {ToyCdb::read, 4096}), {}, buffer);
+        for (uint32_t tag = 0; tag < 1000; ++tag)
+            host.send(command_header(tag, {ToyCdb::read, 4096}), {}, buffer);
         CHECK(rig.target.task_count() <= command_capacity);
     }
     CHECK(IserHost(rig, {}, 3).answers_ping());

@@ -245,6 +245,11 @@ TEST_CASE("A login from the same port is answered only once the older nexus has 
         CHECK(newest.next().login_status() == 0);
         CHECK(rig.target.nexus_count() == 2);
     }
+    SECTION("a crowd connects meanwhile") {
+        for (std::list<Host> crowd; crowd.size() <= max_strangers;) crowd.emplace_back(rig);
+        rig.target.hold_closes(false);
+        CHECK(newest.next().login_status() == 0);
+    }
     SECTION("the host is removed meanwhile") {
         rig.target.hosts.clear();
         rig.target.hold_closes(false);

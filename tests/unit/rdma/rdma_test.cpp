@@ -145,5 +145,20 @@ TEST_CASE_METHOD(Connected, "A connection past the limit, or with no READ depth,
     CHECK(peers.back().state == FakePeer::State::rejected);
 }
 
+TEST_CASE_METHOD(Connected, "A crowd's queue pairs are not all destroyed in one turn", "[connection]") {
+    std::vector<FakePeer> peers(100);
+    for (FakePeer& each : peers) {
+        fabric.connect(each, 3260, {});
+        REQUIRE(connections.back()->accept(*this, {}, 1));
+    }
+    connections.clear();
+    shard.fake_clock.time += 2 * second;
+    shard.begin_turn();
+    shard.finish_turn();
+    CHECK_FALSE(context.at_rest());
+    settle();
+    CHECK(context.at_rest());
+}
+
 }  // namespace
 }  // namespace svc::rdma
