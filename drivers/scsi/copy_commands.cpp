@@ -161,9 +161,8 @@ void copy_pieces(Execution& command) {
         Segment segment{};
         if (const auto refusal = resolve(command, list, command.cursor++, segment))
             return command.fail(*refusal);
-        if (segment.source->access < Access::read) return command.conflict();
         if (command.copy_status != nullptr) ++command.copy_status->segments;
-        command.set_copy_extent(segment.source->disk, segment.from, *segment.destination, segment.to,
+        command.set_copy_extent(*segment.source, segment.from, *segment.destination, segment.to,
                                 segment.sectors);
     }
     command.take_piece(Execution::Pages::both, [](Execution& copy) { copy.read(write_piece); });

@@ -11,7 +11,7 @@ namespace svc::scsi {
 void Execution::begin(ItNexus& nexus, Path* path, Task& task) {
     task_ = &task;
     nexus_ = &nexus;
-    destination_path_ = path_ = path;
+    source_path_ = destination_path_ = path_ = path;
     source_ = destination_ = disk_ = path != nullptr ? &path->disk : nullptr;
     phase_ = Phase::running;
     attribute_ = task.attribute;
@@ -187,6 +187,8 @@ void Execution::unlock() {
 }
 
 void Execution::read(Step next) {
+    // Each read of a copy is a command of its own, which a new reservation may bar.
+    if (copying_ && source_path_->access < Access::read) return conflict();
     next_ = next;
     io_.data = for_read_.span();
     submit(*source_, Operation::read, piece_sector_ + source_distance_);

@@ -81,7 +81,7 @@ public:
     // Blocks of data are moved in pieces, from the start of the extent that is set here.
     void set_extent(uint64_t sector, uint64_t sectors);
     // An extent that is read from one disk and written to another. It is walked backwards if it overlaps so.
-    void set_copy_extent(Disk& source, uint64_t from, Path& destination, uint64_t to, uint64_t sectors);
+    void set_copy_extent(Path& source, uint64_t from, Path& destination, uint64_t to, uint64_t sectors);
     bool has_more_pieces() const { return sectors_left_ > 0; }
     // Gives back the last piece's pages, and takes those of the next.
     void take_piece(Pages pages, Step next);
@@ -168,6 +168,7 @@ private:
     // The same disk and path, unless `copying_`.
     Disk* source_ = nullptr;
     Disk* destination_ = nullptr;
+    const Path* source_path_ = nullptr;
     const Path* destination_path_ = nullptr;
 
     Phase phase_ = Phase::ended;

@@ -21,12 +21,13 @@ void Execution::set_extent(uint64_t sector, uint64_t sectors) {
     sectors_left_ = sectors;
 }
 
-void Execution::set_copy_extent(Disk& source, uint64_t from, Path& destination, uint64_t to,
+void Execution::set_copy_extent(Path& source, uint64_t from, Path& destination, uint64_t to,
                                 uint64_t sectors) {
     release_pages();
     if (copying_) stop_copying();
     copying_ = true;
-    source_ = &source;
+    source_ = &source.disk;
+    source_path_ = &source;
     destination_ = &destination.disk;
     destination_path_ = &destination;
     source_->add_user();
