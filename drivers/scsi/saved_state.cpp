@@ -2,6 +2,7 @@
 
 #include "core/crc32c.h"
 #include "core/error.h"
+#include "drivers/scsi/transport_id.h"
 
 namespace svc::scsi {
 
@@ -80,11 +81,16 @@ SavedState parse_saved_state(Bytes bytes) {
         const auto entry = take<Registration>(rest);
         const NexusId nexus{entry.protocol, std::string(text_of(take_bytes(rest, entry.name_bytes.get()))),
                             entry.isid.get(), entry.relative_port.get()};
+        require(nexus.protocol == Protocol::srp ? nexus.name.size() == srp_name_digits
+                                                : nexus.protocol == Protocol::iscsi);
         reservations.keys[nexus] = entry.key.get();
         if (entry.holder != 0) reservations.holder = nexus;
     }
     const uint32_t checksum = crc32c(bytes.first(bytes.size() - rest.size()));
     require(take<Be32>(rest).get() == checksum && rest.empty() && name_of(header.type) != nullptr);
+    const bool has_one_holder = header.type != ReservationType::none && !reservations.held_by_all();
+    require(reservations.holder.has_value() == has_one_holder);
+    require(!reservations.held_by_all() || !reservations.keys.empty());
     return {std::move(reservations),
             {header.write_through != 0, header.descriptor_sense != 0, header.write_protect != 0}};
 }

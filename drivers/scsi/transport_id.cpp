@@ -86,7 +86,7 @@ void add_transport_id(Composer& out, const InitiatorPort& port) {
 }
 
 void add_srp_port(Composer& out, std::string_view name) {
-    ASSERT(name.size() == 32);
+    ASSERT(name.size() == srp_name_digits);
     for (const std::string_view half : {name.substr(0, 16), name.substr(16)})
         out.add(be64(parse_hex(half).value_or(0)));
 }

@@ -6,6 +6,8 @@
 
 namespace svc::scsi {
 
+inline constexpr size_t srp_name_digits = 32;
+
 struct TransportId {
     InitiatorPort port;
     bool names_one_port;  // An iSCSI name may come without an ISID.

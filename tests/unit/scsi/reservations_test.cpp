@@ -1,4 +1,5 @@
 #include "core/error.h"
+#include "drivers/scsi/saved_state.h"
 #include "tests/unit/scsi/common.h"
 
 namespace svc::test::requests {
@@ -303,6 +304,14 @@ TEST_CASE_METHOD(Cluster, "A saved state that is damaged or from a newer version
         CHECK_THROWS_AS(add(damaged), Error);
         if (i > 0) CHECK_THROWS_AS(add({intact.begin(), intact.begin() + i}), Error);
     }
+    // With a good checksum, but against the rules.
+    const scsi::NexusId nexus{.name = "iqn.x"}, misnamed{.protocol = scsi::Protocol::srp, .name = "c"};
+    for (const scsi::Reservations& impossible : std::initializer_list<scsi::Reservations>{
+             {.keys = {{misnamed, 1}}},
+             {.keys = {{nexus, 1}}, .holder = nexus},
+             {.keys = {{nexus, 1}}, .type = scsi::ReservationType::exclusive_access},
+             {.type = scsi::ReservationType::exclusive_access_all_registrants}})
+        CHECK_THROWS_AS(add(scsi::serialize({impossible})), Error);
     std::vector<std::byte> newer = intact;
     newer[1] = std::byte{2};
     CHECK_THROWS_WITH(add(newer), Catch::Contains("format 2") && Catch::Contains("newer svcnode"));
