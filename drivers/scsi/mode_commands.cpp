@@ -28,11 +28,10 @@ struct ModeBit {
     uint8_t mask;
     bool Modes::*mode;
     bool inverted = false;
-
-    // A disk with no write cache has none to turn on.
-    bool is_changeable(const Disk& disk) const { return page != caching || disk.device.has_write_cache(); }
 };
 
+// WCE does not follow the device. An admin may turn its cache on at any time, and Linux, once told that there
+// is none, sends no flush until it is made to rescan.
 constexpr auto mode_bits = std::to_array<ModeBit>({
     {caching, 2, 0x04, &Modes::write_through, true},
     {control, 2, 0x04, &Modes::descriptor_sense},
@@ -54,7 +53,7 @@ PageBytes page_as(View view, const PageBytes& blank, const Disk& disk) {
                                               : Modes{};
     PageBytes page = view == View::changeable ? PageBytes{blank[0], blank[1]} : blank;
     for (const ModeBit& bit : mode_bits)
-        if (bit.page == blank[0] && bit.is_changeable(disk))
+        if (bit.page == blank[0])
             page[bit.offset] |=
                 flag_if(view == View::changeable || modes.*bit.mode != bit.inverted, bit.mask);
     page[0] |= savable;
@@ -139,7 +138,7 @@ std::optional<Sense> select_pages(Bytes list, size_t offset, const Disk& disk, M
             if ((sent(i) & ~changeable[i]) != (*blank)[i])
                 return sense::invalid_field_in_parameters(offset + i);
         for (const ModeBit& bit : mode_bits)
-            if (bit.page == (*blank)[0] && bit.is_changeable(disk))
+            if (bit.page == (*blank)[0])
                 modes.*bit.mode = ((sent(bit.offset) & bit.mask) != 0) != bit.inverted;
         offset += size_of(*blank);
     }

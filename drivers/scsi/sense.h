@@ -75,6 +75,7 @@ enum class Attention : uint8_t {
     reservations_released,
     capacity_changed,
     modes_changed,
+    inquiry_data_changed,
     luns_changed,
 };
 

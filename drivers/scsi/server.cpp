@@ -107,7 +107,7 @@ void Server::disk_resized(uint64_t serial) {
 }
 
 void Server::disk_cache_mode_changed(uint64_t serial) {
-    inventory_->disks.at(serial).raise(Attention::modes_changed);
+    inventory_->disks.at(serial).raise(Attention::inquiry_data_changed);
 }
 
 void Server::set_host(const HostConfig& config) { configure_host(*inventory_, config, nullptr); }

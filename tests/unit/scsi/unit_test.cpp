@@ -53,15 +53,24 @@ TEST_CASE_METHOD(Hosts, "The limits of EXTENDED COPY are those that it reports")
 
 TEST_CASE_METHOD(Hosts, "A disk claims nothing that its device cannot do") {
     disk().atomic_sectors = disk().grain_sectors = 0;
-    disk().cached = false;
     CHECK(a.send(vpd_page(0xb2)).in == hex("00 b2 0004 00000000"));
     const std::string limits = a.send(vpd_page(0xb0)).in;
     CHECK(number_at(limits, 20, 8) + number_at(limits, 44, 4) == 0);
     CHECK(a.run(unmap({{0, 1}})) == "5/2000");
     CHECK(a.run(write_atomic(0, filled('x'))) == "5/2000");
     CHECK(a.run(write_same(0, 1, filled(0), unmap_bit)) == "5/2400");
-    CHECK(number_at(a.send(mode_sense(0x08)).in, 6, 1) == 0);
-    CHECK(a.run(select_caching(true)) == "5/2600");
+}
+
+TEST_CASE_METHOD(Hosts, "A host is told to flush even while the cache is off, as it may be turned on") {
+    disk().cached = false;
+    CHECK(number_at(a.send(vpd_page(0x86)).in, 6, 1) == 0);
+    CHECK(number_at(a.send(mode_sense(0x08)).in, 6, 1) == 0x04);
+
+    // A host that will not flush says so, and that outlasts the change.
+    REQUIRE(a.run(select_caching(false)) == "good");
+    disk().cached = true;
+    REQUIRE(a.run(write(0, filled('x'))) == "good");
+    CHECK(disk().requests.back().fua);
 }
 
 TEST_CASE_METHOD(Hosts, "The commands and pages that are listed are the ones that run") {
@@ -117,9 +126,9 @@ TEST_CASE_METHOD(Hosts, "Every change is announced once on every path, a reset f
     CHECK(a.run(inquiry()) == "good");
     CHECK(a.run(write(0, filled('x'))) == "6/2a09");
     CHECK(disk().requests.empty());
-    CHECK(a.attentions() == "6/2a01 6/3f0e");
-    CHECK(second_path.attentions() == "6/2900 6/2a09 6/2a01 6/3f0e");
-    CHECK(b.attentions() == "6/2a09 6/2a01");
+    CHECK(a.attentions() == "6/3f03 6/3f0e");
+    CHECK(second_path.attentions() == "6/2900 6/2a09 6/3f03 6/3f0e");
+    CHECK(b.attentions() == "6/2a09 6/3f03");
 
     server.unmap(1, 1, [] {});
     CHECK(a.run(report_luns()) == "good");
