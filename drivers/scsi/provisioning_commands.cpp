@@ -47,16 +47,22 @@ size_t unmap_count(Bytes list) {
 
 size_t unmap_offset(size_t index) { return sizeof(UnmapHeader) + index * sizeof(ExtentDescriptor); }
 
+// Descriptors that follow on from each other become one request: it costs one stable write, and frees a grain
+// that none of them covers alone.
 void unmap_extents(Execution& command) {
     const Bytes list = command.parameters();
-    const uint64_t block_sectors = command.disk().block_sectors;
-    while (command.cursor < unmap_count(list)) {
-        const auto extent = struct_at<ExtentDescriptor>(list, unmap_offset(command.cursor++));
-        if (extent.blocks.get() == 0) continue;
-        command.set_extent(extent.lba.get() * block_sectors, extent.blocks.get() * block_sectors);
-        return command.unmap(unmap_extents);
+    uint64_t lba = 0;
+    uint64_t blocks = 0;
+    for (; command.cursor < unmap_count(list); ++command.cursor) {
+        const auto extent = struct_at<ExtentDescriptor>(list, unmap_offset(command.cursor));
+        if (blocks == 0) lba = extent.lba.get();
+        if (extent.lba.get() != lba + blocks) break;
+        blocks += extent.blocks.get();
     }
-    command.succeed();
+    if (blocks == 0) return command.succeed();
+    const uint64_t block_sectors = command.disk().block_sectors;
+    command.set_extent(lba * block_sectors, blocks * block_sectors);
+    command.unmap(unmap_extents);
 }
 
 // Nothing is unmapped unless the whole list is valid.

@@ -218,6 +218,12 @@ TEST_CASE_METHOD(Host, "UNMAP and WRITE SAME change exactly the blocks named") {
           hex("00000034 00000000 {:016x} 00000001 00000000 {:016x} 00000001 01000000 {:016x} 00000005 00000000", 5, 6, 7));
 }
 
+TEST_CASE_METHOD(Host, "UNMAP joins descriptors that follow on from each other") {
+    CHECK(a.run(unmap({{9, 0}, {1, 2}, {3, 0}, {3, 4}, {8, 1}, {0, 0}})) == "good");
+    CHECK(disk().requests == std::vector<OrderedDisk::Request>{{Operation::unmap, 1, 6, false},
+                                                               {Operation::unmap, 8, 1, false}});
+}
+
 struct TwoDisks : Host {
     explicit TwoDisks(uint32_t block_bytes = 512) {
         add_disk(2, block_bytes);
