@@ -7,13 +7,17 @@
 namespace svc::test {
 namespace {
 
-// Any key names the same memory, which the input can fill with a descriptor table.
+// A key that no built command has names shared memory, which the input can fill with a descriptor table.
 class Peer final : public FakePeer {
 public:
-    explicit Peer(Bytes& shared) : shared_(shared) {}
-    std::span<std::byte> memory(uint32_t) override { return shared_; }
+    Peer(FakePeer& built, Bytes& shared) : built_(built), shared_(shared) {}
+    std::span<std::byte> memory(uint32_t key) override {
+        const std::span<std::byte> known = built_.memory(key);
+        return known.empty() ? shared_ : known;
+    }
 
 private:
+    FakePeer& built_;
     Bytes& shared_;
 };
 
@@ -33,6 +37,9 @@ private:
     enum class Step : uint8_t {
         login,
         raw_login,
+        command,
+        management,
+        credit_response,
         unit,
         table,
         run,
@@ -49,7 +56,37 @@ private:
     }
 
     void connect(bool native, const Bytes& login) {
-        rig_.fabric.connect(peers_.emplace_back(memory_), native ? srp_native_port : srp_ip_port, login);
+        rig_.fabric.connect(peers_.emplace_back(built_, memory_), native ? srp_native_port : srp_ip_port,
+                            login);
+    }
+
+    uint32_t up_to(uint32_t most) { return input_.ConsumeIntegralInRange<uint32_t>(0, most); }
+
+    Bytes plausible_command() {
+        SrpIo io{.writes = input_.ConsumeBool(),
+                 .bytes = input_.PickValueInArray({0U, 1U, 512U, 8192U, 8193U, 40000U}),
+                 .descriptor = static_cast<SrpIo::Descriptor>(up_to(2)),
+                 .entries = input_.PickValueInArray({1U, 3U, 255U, 600U}),
+                 .holds = input_.ConsumeBool(),
+                 .sense_bytes = input_.PickValueInArray<uint8_t>({0, 0, 18, 96})};
+        io.inline_entries = up_to(std::min(io.entries, 255U));
+        if (input_.ConsumeBool()) io.wanted_bytes = up_to(50000);
+        return builder_.build(built_, io);
+    }
+
+    Bytes plausible_management() {
+        Bytes unit(48);
+        put_number(unit, 0, 1, 0x01);
+        put_number(unit, 30, 1, 1U << up_to(7));
+        put_number(unit, 32, 8, builder_.last_tag - up_to(3));
+        return unit;
+    }
+
+    // With any number of its bytes changed, but mostly none: a malformed unit ends the channel.
+    void send_damaged(Peer& peer, Bytes unit) {
+        while (up_to(3) == 3) unit[up_to(255) % unit.size()] = static_cast<std::byte>(up_to(255));
+        peer.send(unit);
+        rig_.turn();
     }
 
     void step() {
@@ -65,6 +102,9 @@ private:
                 const bool native = input_.ConsumeBool();
                 return connect(native, take_bytes(92));
             }
+            case Step::command: return send_damaged(peer, plausible_command());
+            case Step::management: return send_damaged(peer, plausible_management());
+            case Step::credit_response: return send_damaged(peer, Bytes(16, std::byte{0x41}));
             case Step::unit: {
                 Bytes unit = take_bytes(255);
                 if (input_.ConsumeBool()) unit.resize(input_.ConsumeIntegralInRange<size_t>(0, 8400));
@@ -91,6 +131,8 @@ private:
 
     FuzzedDataProvider input_;
     SrpRig rig_;
+    SrpHost& builder_ = rig_.add_host();
+    SrpHost::Channel built_{builder_};  // Never connected: it holds the memory of the commands built.
     Bytes memory_ = Bytes(1 << 16);
     std::deque<Peer> peers_;
 };
