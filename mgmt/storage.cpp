@@ -1,6 +1,7 @@
 #include "mgmt/storage.h"
 
 #include "cache/cache.h"
+#include "cache/cache_memory.h"
 #include "mgmt/space.h"
 #include "vdisk/managed_disk.h"
 
@@ -12,6 +13,7 @@ Storage::Storage(Reactor& reactor, backend::BackendConfig config)
 Storage::~Storage() = default;
 
 void Storage::open_cache(cache::CacheMemory& memory) {
+    backend_.keep_open(memory.file());
     cache_ = std::make_unique<cache::Cache>(shard_, memory);
 }
 

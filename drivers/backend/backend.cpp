@@ -187,6 +187,8 @@ void Backend::tune(uint64_t serial, const Tuning& tuning) {
 
 MdiskStatus Backend::status(uint64_t serial) const { return parts_->registry.mdisk(serial).status(); }
 
+void Backend::keep_open(int descriptor) { parts_->machinery.ring.keep_open(descriptor); }
+
 void Backend::stop(Callback done) { parts_->stop(done); }
 
 std::vector<MdiskRecord> Backend::rescan() {

@@ -44,6 +44,9 @@ public:
     BlockDevice& device(uint64_t serial);
     void tune(uint64_t serial, const Tuning& tuning);
     MdiskStatus status(uint64_t serial) const;
+    // Once, with the file that holds the buffers. If the process is killed, that file stays open, and so
+    // locked, for as long as a read of ours can still land in it.
+    void keep_open(int descriptor);
     // Fails what is queued, waits for what is in flight, and closes every path.
     void stop(Callback done);
 

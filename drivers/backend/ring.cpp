@@ -25,6 +25,10 @@ Ring::Ring(Reactor& reactor) : shard_(reactor.shard()) {
             "in a "
             "container, the seccomp profile",
             errno_text(-result));
+    // By default there are only four threads a core for requests that block, and one silent disk would take
+    // them all. The kernel starts another only when all are asleep. Before Linux 5.15 this is refused.
+    std::array<unsigned, 2> threads{completion_entries, 0};
+    io_uring_register_iowq_max_workers(&ring_, threads.data());
     watch_.emplace(reactor, ring_.ring_fd, EPOLLIN, [](uint32_t) {});  // Only to wake the reactor.
     reactor.add_poller(*this);
 }
@@ -32,6 +36,11 @@ Ring::Ring(Reactor& reactor) : shard_(reactor.shard()) {
 Ring::~Ring() {
     watch_.reset();
     io_uring_queue_exit(&ring_);
+}
+
+void Ring::keep_open(int descriptor) {
+    if (const int result = io_uring_register_files(&ring_, &descriptor, 1); result < 0)
+        throw Error("cannot register a file with io_uring: {}", errno_text(-result));
 }
 
 io_uring_sqe& Ring::next_entry() {

@@ -23,6 +23,9 @@ public:
         io_uring_sqe_set_data(&entry, &request);
     }
 
+    // The kernel then keeps the file open until the last request has ended, even after a kill. Throws Error.
+    void keep_open(int descriptor);
+
 private:
     bool poll() override;
     io_uring_sqe& next_entry();

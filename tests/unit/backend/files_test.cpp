@@ -1,7 +1,7 @@
 // The whole back end on real files, through io_uring; and what it makes of text and sense data.
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
 #include <catch2/catch.hpp>
 #include <filesystem>
@@ -207,6 +207,22 @@ TEST_CASE("What a disk holds is recognised, and only a disk in use is locked") {
     CHECK(node.backend.probe(1).empty());
     node.reactor.call([&] { node.backend.remove(1); });
     CHECK(node.backend.rescan().size() == 1);
+}
+
+TEST_CASE("A file that is kept open stays locked until the kernel has finished with our requests") {
+    const Folder folder;
+    const fs::path file = folder.make("memory");
+    {
+        Node node(folder);
+        {
+            const FileDescriptor descriptor(open(file.c_str(), O_RDWR));
+            REQUIRE(flock(descriptor.get(), LOCK_EX) == 0);
+            node.reactor.call([&] { node.backend.keep_open(descriptor.get()); });
+        }
+        CHECK(is_locked(file));
+    }
+    for (int tries = 0; tries < 30'000 && is_locked(file); ++tries) usleep(2000);
+    CHECK_FALSE(is_locked(file));
 }
 
 TEST_CASE("An iSCSI URL has one name however it is typed, and its secrets are in neither that nor an error") {
