@@ -23,7 +23,8 @@ Aligner::Aligner(Shard& shard, Pool<Bounce>& bounces, CallbackOf<BlockIo&> forwa
       bounces_(bounces),
       forward_(forward),
       lock_(shard.run_queue()),
-      share_(shard.run_queue(), bounces_per_mdisk) {}
+      share_(shard.run_queue(), bounces_per_mdisk),
+      own_bounce_(shard.run_queue(), 1) {}
 
 void Aligner::submit(BlockIo& io) {
     if (io.operation == Operation::read) return on_locked(io);
@@ -40,11 +41,14 @@ void Aligner::on_locked(BlockIo& io) {
 }
 
 void Aligner::take_bounce(BlockIo& io) {
-    if (bounces_.slots().sched_wait(io.wait, [this, &io] { start(io); })) start(io);
+    if (bounces_.slots().sched_try()) return start(io, bounces_);
+    if (own_bounce_.slots().sched_wait(io.wait, [this, &io] { start(io, own_bounce_); }))
+        start(io, own_bounce_);
 }
 
-void Aligner::start(BlockIo& io) {
-    Bounce& bounce = bounces_.take();
+void Aligner::start(BlockIo& io, Pool<Bounce>& pool) {
+    Bounce& bounce = pool.take();
+    bounce.pool = &pool;
     bounce.request = &io;
     bounce.position = io.sector;
     bounce.piece.owner = io.owner;
@@ -99,7 +103,7 @@ void Aligner::advance(Bounce& bounce) {
     const Status status = bounce.piece.status;
     bounce.position = bounce.piece.end();
     if (status == Status::ok && bounce.position < io.end()) return step(bounce);
-    bounces_.give_back(bounce);
+    bounce.pool->give_back(bounce);
     share_.sched_signal();
     release(io);
     io.complete(shard_.run_queue(), status);

@@ -14,6 +14,7 @@ struct Bounce {
     PageBuffer buffer{pages};
     BlockIo piece;
     BlockIo* request = nullptr;
+    Pool<Bounce>* pool = nullptr;
     uint64_t position = 0;  // The request's next sector.
 };
 
@@ -31,7 +32,7 @@ public:
 private:
     void on_locked(BlockIo& io);
     void take_bounce(BlockIo& io);
-    void start(BlockIo& io);
+    void start(BlockIo& io, Pool<Bounce>& pool);
     void step(Bounce& bounce);
     void send(Bounce& bounce, Operation operation, Callback done);
     void exchange(Bounce& bounce);
@@ -41,7 +42,8 @@ private:
     Pool<Bounce>& bounces_;
     CallbackOf<BlockIo&> forward_;
     RangeLock lock_;
-    WaitChannel share_;  // Of the pool, so that one stalled disk cannot hold it all.
+    WaitChannel share_;        // Of the pool, so that one stalled disk cannot hold it all.
+    Pool<Bounce> own_bounce_;  // Keeps this disk moving while many stalled ones do.
 };
 
 }  // namespace svc::backend
