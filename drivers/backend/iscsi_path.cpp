@@ -127,8 +127,9 @@ void IscsiPath::configure() {
 }
 
 Task<Outcome> IscsiPath::check() {
-    // Data has shown more than a question could, which would also wait behind it.
-    if (std::exchange(carried_data_, false) || !in_flight_.empty()) co_return context_ ? Outcome{} : lost();
+    // Data has shown all that a question could, but for a change between the two active ALUA states.
+    const bool busy = std::exchange(carried_data_, false) || !in_flight_.empty();
+    if (busy && !has_alua()) co_return context_ ? Outcome{} : lost();
     const Outcome outcome = co_await ScsiPath::check();
     co_return outcome;
 }

@@ -132,7 +132,9 @@ Task<Outcome> KernelScsiPath::reset() {
     co_await workers_.run([&] {
         int scope = SG_SCSI_RESET_DEVICE | reset_no_escalate;
         if (ioctl(disk->descriptor.get(), SG_SCSI_RESET, &scope) != 0)
-            outcome = {Severity::unsupported, "cannot reset the LUN", errno};
+            outcome = {Severity::unsupported,
+                       errno == EACCES ? "resetting the LUN needs CAP_SYS_ADMIN" : "cannot reset the LUN",
+                       errno};
     });
     co_return outcome;
 }

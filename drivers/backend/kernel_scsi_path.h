@@ -14,6 +14,7 @@ public:
 
     Task<Outcome> open() override { return block_.open(); }
     void close() override { block_.close(); }
+    Task<> release() override { return block_.release(); }
     Task<Outcome> identify(DiskInfo& info) override;
     Task<Outcome> check() override;
     Task<Outcome> claim() override;

@@ -1,6 +1,7 @@
 #include "drivers/backend/local_path.h"
 
 #include <linux/falloc.h>
+#include <unistd.h>
 
 namespace svc::backend {
 
@@ -8,22 +9,18 @@ Task<Outcome> LocalPath::open() {
     auto disk = std::make_shared<LocalDisk>();
     Outcome outcome;
     co_await workers_.run([&] { outcome = disk->open(name_); });
-    if (!outcome.ok()) co_return outcome;
-    ASSERT(in_flight_ == 0);
     disk_ = std::move(disk);
-    closed_ = false;
+    closed_ = !outcome.ok();
     co_return outcome;
 }
 
-void LocalPath::close() {
-    closed_ = true;
-    release_if_closed();
-}
-
-void LocalPath::release_if_closed() {
-    if (!closed_ || in_flight_ > 0) return;
-    writable_.reset();
-    disk_.reset();
+// Closing a descriptor can wait for a dead file server or device.
+Task<> LocalPath::release() {
+    std::shared_ptr<LocalDisk> disk = std::move(disk_);
+    co_await workers_.run([&] {
+        writable_.reset();
+        disk.reset();
+    });
 }
 
 Task<Outcome> LocalPath::identify(DiskInfo& info) {
@@ -50,14 +47,26 @@ Task<Outcome> LocalPath::claim() {
     if (!held) co_return path_closed;
     Outcome outcome;
     FileDescriptor writable;
-    co_await workers_.run([&] { outcome = held->claim(writable); });
-    if (closed_) co_return path_closed;
+    co_await workers_.run([&] {
+        outcome = held->claim(writable);
+        if (!outcome.ok()) writable.reset();
+    });
     if (outcome.ok()) writable_ = std::move(writable);
+    co_return closed_ ? path_closed : outcome;
+}
+
+Task<Outcome> LocalPath::flush() {
+    const auto held = disk();
+    if (!held) co_return path_closed;
+    Outcome outcome;
+    if (held->needs_sync)
+        co_await workers_.run([&] {
+            if (fdatasync(held->descriptor.get()) != 0) outcome = errno_outcome("fdatasync", errno);
+        });
     co_return outcome;
 }
 
 void LocalPath::submit(Command& command) {
-    ++in_flight_;
     if (closed_) return finish(command, path_closed);
     command.sync_failures = sync_failures_;
     command.ring.done = [this, &command](int result) { on_result(command, result); };
@@ -122,8 +131,6 @@ void LocalPath::on_synced(int result) {
 void LocalPath::finish(Command& command, const Outcome& outcome) {
     command.outcome = outcome;
     shard_.run_queue().sched_async(command.wait, command.done);
-    --in_flight_;
-    release_if_closed();
 }
 
 }  // namespace svc::backend

@@ -16,11 +16,13 @@ public:
         : shard_(shard), ring_(ring), workers_(workers), name_(std::move(name)) {}
 
     Task<Outcome> open() override;
-    void close() override;
+    void close() override { closed_ = true; }
+    Task<> release() override;
     Task<Outcome> identify(DiskInfo& info) override;
     Task<Outcome> check() override;
     Task<Outcome> claim() override;
     void submit(Command& command) override;
+    Task<Outcome> flush() override;
     std::vector<std::string> links() const override {
         return disk_ ? disk_->links : std::vector<std::string>{};
     }
@@ -37,7 +39,6 @@ private:
     void start_sync();
     void on_synced(int result);
     void finish(Command& command, const Outcome& outcome);
-    void release_if_closed();
 
     Shard& shard_;
     Ring& ring_;
@@ -47,7 +48,6 @@ private:
     FileDescriptor writable_;
     uint64_t sectors_ = 0;
     bool closed_ = true;
-    uint32_t in_flight_ = 0;
 
     List<Command> unsynced_;
     List<Command> syncing_;

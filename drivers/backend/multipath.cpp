@@ -140,7 +140,8 @@ void Multipath::send_waiting() {
 
 void Multipath::set_owned(bool owned, bool used_before) {
     owned_ = owned;
-    fence_wanted_ = writes_in_doubt_ = owned && used_before;
+    fence_wanted_ = flush_wanted_ = owned;
+    writes_in_doubt_ = owned && used_before;
     if (!owned && std::exchange(reported_offline_, false))
         shard_.events().clear(events::mdisk_offline, object());
 }

@@ -61,6 +61,8 @@ public:
     // True, for one standby route at a time, if it should ask the array to make it active.
     bool claim_failover();
     uint64_t new_key();
+    // True if another route holds a key, which the real disk must then know.
+    bool has_witness(const Route& other_than) const;
     bool needs_proof(const Route& route) const;
     bool is_proof(const Route& route, const std::vector<uint64_t>& keys) const;
 
@@ -76,10 +78,10 @@ private:
     void update();
     void give_up();
 
-    bool has_witness(const Route& other_than) const;
     bool drained() const;
     Detached fence();
     Task<Outcome> fence_from(Route& route, bool writes_in_doubt);
+    Task<Outcome> flush_through(Route& route);
     Task<Outcome> preempt_stale_keys(Route& route, bool& aborted);
 
     RouteHost& host_;
@@ -106,6 +108,7 @@ private:
     bool reported_offline_ = false;
     bool fence_wanted_ = false;
     bool writes_in_doubt_ = false;
+    bool flush_wanted_ = false;
     bool fencing_ = false;
 };
 

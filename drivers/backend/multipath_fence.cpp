@@ -38,6 +38,7 @@ void Multipath::require_fence(bool writes_in_doubt) {
     if (!owned_) return;
     fence_wanted_ = true;
     writes_in_doubt_ |= writes_in_doubt;
+    flush_wanted_ |= writes_in_doubt;
 }
 
 bool Multipath::drained() const {
@@ -58,9 +59,11 @@ Detached Multipath::fence() {
         const std::shared_ptr<Route> route = freshest->shared_from_this();
         const bool writes_in_doubt = std::exchange(writes_in_doubt_, false);
         fence_wanted_ = false;
-        const Outcome outcome = co_await fence_from(*route, writes_in_doubt);
+        Outcome outcome = co_await fence_from(*route, writes_in_doubt);
+        const bool fenced = outcome.ok();
+        if (fenced && flush_wanted_) outcome = co_await flush_through(*route);
         if (!outcome.ok()) {
-            require_fence(writes_in_doubt);
+            require_fence(writes_in_doubt && !fenced);
             if (outcome.is(Severity::conflict))
                 route->recheck();
             else
@@ -84,6 +87,21 @@ Task<Outcome> Multipath::fence_from(Route& route, bool writes_in_doubt) {
     for (Route* each : routes_)
         if (each->connected()) each->recheck();
     co_return outcome;
+}
+
+// A write that was never answered may be only in the disk's cache. If it were read from there and then lost,
+// the data would go back in time, and a map could outlast what it points to.
+Task<Outcome> Multipath::flush_through(Route& route) {
+    flush_wanted_ = false;
+    const Outcome outcome = co_await route.path().flush();
+    if (outcome.ok() || outcome.is(Severity::unsupported)) co_return Outcome{};
+    if (!outcome.is_final()) {
+        flush_wanted_ = true;
+        co_return outcome;
+    }
+    // Asking again would not save it, and the rest of the disk must stay readable.
+    shard_.events().raise(events::disk_error, object(), "flushing earlier writes: " + outcome.text());
+    co_return Outcome{};
 }
 
 Task<Outcome> Multipath::preempt_stale_keys(Route& route, bool& aborted) {

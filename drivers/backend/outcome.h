@@ -40,6 +40,8 @@ struct Outcome {
         return is(Severity::busy) || is(Severity::queue_full) ||
                (is(Severity::attention) && !is_port_state());
     }
+    // The disk's own answer, which another try or another path would not change.
+    bool is_final() const { return severity >= Severity::medium; }
     std::string text() const;
 };
 

@@ -47,8 +47,10 @@ public:
 
     // Connects, for reading only.
     virtual Task<Outcome> open() = 0;
-    // Ends what is in flight as soon as its buffers are free, and gives up any claim.
+    // Ends what is in flight as soon as its buffers are free.
     virtual void close() = 0;
+    // After `close`, once nothing is in flight. Gives up any claim.
+    virtual Task<> release() { co_return; }
     virtual Task<Outcome> identify(DiskInfo& info) = 0;
     // A cheap sign of life. `attention` if what `identify` found may have changed.
     virtual Task<Outcome> check() = 0;
@@ -56,6 +58,8 @@ public:
     virtual Task<Outcome> claim() = 0;
     // The range is in whole blocks and within the limits. A write is stable when it ends well.
     virtual void submit(Command& command) = 0;
+    // Makes stable whatever anyone has written to the disk.
+    virtual Task<Outcome> flush() = 0;
     // What it shares with other paths: an adapter, a target port. Known once it is open.
     virtual std::vector<std::string> links() const = 0;
 
@@ -71,6 +75,8 @@ public:
 
     // Runs if it is found dead, with or without a command in flight.
     CallbackOf<const Outcome&> on_lost;
+    // Runs if one of the tasks above meets an attention and asks again: the disk may be another by now.
+    Callback on_attention;
 
 private:
     static Task<Outcome> unsupported() { co_return Outcome{Severity::unsupported, "not a SCSI disk"}; }

@@ -172,8 +172,9 @@ Verdict Registry::match_by_identity(const Route& route) {
         } else if (route.label().state == Label::State::newer) {
             refusal = route.name() + " has a label in a newer format; run the newer svcnode";
         } else {
-            refusal =
-                route.name() + " does not have the mdisk's label: it is another disk, or was overwritten";
+            refusal = route.name() +
+                      " does not have the mdisk's label: it is another disk, or the label is overwritten or "
+                      "unreadable";
         }
         if (!candidate.multipath.has_active_route()) candidate.multipath.absence = refusal;
     }
@@ -250,7 +251,7 @@ void Registry::look_for_absent_mdisks() {
     scan_timer_.start(interval, [this] { look_for_absent_mdisks(); });
 }
 
-// Waits for as long as paths keep coming to rest.
+// Waits for as long as the number of paths that have not come to rest keeps falling.
 Task<> Registry::settle(Nanos patience) {
     const Nanos start = shard.now();
     const auto unsettled = [&] {
@@ -264,12 +265,16 @@ Task<> Registry::settle(Nanos patience) {
     };
     Nanos deadline = start + patience;
     Nanos pause = 500 * microsecond;
-    for (auto before = unsettled(); before > 0 && shard.now() < deadline;) {
+    ptrdiff_t fewest = PTRDIFF_MAX;
+    size_t known = routes_.size();
+    for (auto left = unsettled(); left > 0 && shard.now() < deadline; left = unsettled()) {
+        const bool more_found = std::exchange(known, routes_.size()) < routes_.size();
+        if (more_found || left < fewest) {
+            fewest = left;
+            deadline = std::min(shard.now() + patience, start + 20 * patience);
+        }
         co_await sleep_for(shard, pause);
         pause = std::min(2 * pause, 16 * millisecond);
-        const auto left = unsettled();
-        if (left != before) deadline = std::min(shard.now() + patience, start + 20 * patience);
-        before = left;
     }
 }
 

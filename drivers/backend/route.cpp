@@ -34,6 +34,9 @@ const char* describe(Access access) {
 Route::Route(RouteHost& host, std::string name, std::unique_ptr<Path> path)
     : host_(host), name_(std::move(name)), path_(std::move(path)), alarm_(host.shard), watchdog_(host.shard) {
     path_->on_lost = [this](const Outcome& why) { fail(why); };
+    path_->on_attention = [this] {
+        if (connected()) recheck();
+    };
 }
 
 Detached Route::supervise([[maybe_unused]] std::shared_ptr<Route> keep_alive) {
@@ -49,6 +52,7 @@ Detached Route::supervise([[maybe_unused]] std::shared_ptr<Route> keep_alive) {
         }
         path_->close();
         while (!idle()) co_await alarm_.sleep(host_.timeouts.probe);
+        co_await path_->release();
         co_await rest();
     }
 }
@@ -61,13 +65,19 @@ Task<Outcome> Route::run_session() {
         link_names_ += (link_names_.empty() ? "" : ",") + link;
     }
     Outcome outcome;
+    Nanos quiet_at = host_.shard.now();  // When it was last at rest, or its last command came back.
     while (outcome.ok() && connected()) {
-        if (!in(State::checking))
+        if (!in(State::checking)) {
             outcome = co_await watch();
-        else if (!idle())
+            quiet_at = host_.shard.now();
+        } else if (!idle()) {
             co_await alarm_.sleep(host_.timeouts.probe);
-        else
+            quiet_at = host_.shard.now();
+        } else {
             outcome = co_await admit();
+            if (outcome.ok() && in(State::checking) && host_.shard.now() - quiet_at > 2 * host_.timeouts.io)
+                outcome = {Severity::lost, "it keeps changing"};
+        }
     }
     co_return outcome;
 }
@@ -236,6 +246,7 @@ Task<Outcome> Route::read(uint64_t sector, PageSpan data) {
         });
         const Outcome outcome = command.outcome;
         if (!outcome.is_passing() || host_.shard.now() > deadline) co_return outcome;
+        if (outcome.is(Severity::attention)) path_->on_attention();
         co_await sleep_for(host_.shard, pause);
     }
     co_return Outcome{Severity::lost, "the path failed"};

@@ -15,9 +15,12 @@ Task<Outcome> Route::examine() {
         info_.scsi = info.scsi;
         PageBuffer buffer(1);
         outcome = co_await read(0, buffer.span(0, page_bytes));
-        // Another host's reservation may forbid reading. Such a disk is listed, but is none of ours.
-        if (!outcome.ok() && !outcome.is(Severity::conflict)) co_return outcome;
-        label = Label::parse(buffer.bytes());
+        // Another host's reservation may forbid reading, and an image may have a bad sector here. Such a
+        // disk has no label.
+        if (outcome.ok())
+            label = Label::parse(buffer.bytes());
+        else if (!outcome.is(Severity::conflict) && !outcome.is(Severity::medium))
+            co_return outcome;
     }
     info_ = std::move(info);
     label_ = label;
@@ -91,10 +94,13 @@ Task<Outcome> Route::take_disk() {
 // Two arrays can report one WWID, and hold one label if one is a copy. But only the real disk knows the keys
 // that our other paths have registered.
 Task<Outcome> Route::prove_same_disk() {
-    if (!info_.has_reservations || !home_->needs_proof(*this)) co_return Outcome{};
-    std::vector<uint64_t> keys;
-    const Outcome outcome = co_await path_->read_keys(keys);
-    if (!outcome.ok() || overtaken() || home_->is_proof(*this, keys)) co_return outcome;
+    if (!(info_.has_reservations ? home_->needs_proof(*this) : home_->has_witness(*this)))
+        co_return Outcome{};
+    if (info_.has_reservations) {
+        std::vector<uint64_t> keys;
+        const Outcome outcome = co_await path_->read_keys(keys);
+        if (!outcome.ok() || overtaken() || home_->is_proof(*this, keys)) co_return outcome;
+    }
     twin_of_ = home_->serial();
     co_return Outcome{Severity::failed, "it leads to another disk with the same WWID"};
 }

@@ -82,7 +82,8 @@ Task<Outcome> ScsiPath::ask_once(ScsiRequest::Cdb cdb, Bytes& data, bool sends_d
     request.bytes = static_cast<uint32_t>(data.size());
     request.data = std::span(&segment, data.empty() ? 0 : 1);
     Timer deadline(shard_);
-    deadline.start(timeouts_.io, [this] { close(); });
+    // Behind data it may take as long as that may, and the route notices if the path is silent.
+    deadline.start(timeouts_.io * (lane_.count() < lane_width ? 3 : 1), [this] { close(); });
     co_await until_called([&](Callback resume) {
         request.done = resume;
         if (lane_.sched_wait(request.wait, [this, &request] { execute(request); })) execute(request);
@@ -99,6 +100,8 @@ Task<Outcome> ScsiPath::ask(ScsiRequest::Cdb cdb, Bytes& data, bool sends_data) 
     for (Nanos pause = 0;; pause = std::min(2 * pause + 100 * microsecond, 100 * millisecond)) {
         const Outcome outcome = co_await ask_once(cdb, data, sends_data);
         if (!outcome.is_passing() || shard_.now() > deadline) co_return outcome;
+        // `identify` starts with TEST UNIT READY, to be rid of the attentions that came before it.
+        if (outcome.is(Severity::attention) && cdb[0] != wire::test_unit_ready) on_attention();
         co_await sleep_for(shard_, pause);
     }
 }
@@ -108,6 +111,13 @@ Task<Outcome> ScsiPath::ask_if_supported(ScsiRequest::Cdb cdb, Bytes& data) {
     if (!outcome.is(Severity::unsupported) && !outcome.is(Severity::conflict)) co_return outcome;
     data.clear();
     co_return Outcome{};
+}
+
+Task<Outcome> ScsiPath::flush() {
+    if (!has_write_cache_) co_return Outcome{};
+    Bytes none;
+    const Outcome outcome = co_await ask(wire::cdb(wire::synchronize_cache_10, 0, 0, 0), none);
+    co_return outcome;
 }
 
 Task<Outcome> ScsiPath::read_keys(std::vector<uint64_t>& keys) {
@@ -132,6 +142,9 @@ Task<Outcome> ScsiPath::reserve(ReserveAction action, uint64_t key, uint64_t act
     Outcome outcome = co_await ask(cdb, data, true);
     // An array that is out of room for keys does have reservations, and must not be used without.
     if (outcome.is(Severity::unsupported) && outcome.asc == 0x55) outcome.severity = Severity::failed;
+    // A reserved disk may refuse MODE SENSE to a port that has no key yet.
+    if (outcome.ok() && action == ReserveAction::enrol && action_key != 0 && !has_fua_)
+        co_await read_cache_mode();
     co_return outcome;
 }
 

@@ -16,6 +16,7 @@ public:
     Task<Outcome> identify(DiskInfo& info) override;
     Task<Outcome> check() override;
     void submit(Command& command) override;
+    Task<Outcome> flush() override;
     Task<Outcome> read_keys(std::vector<uint64_t>& keys) override;
     Task<Outcome> reserve(ReserveAction action, uint64_t key, uint64_t action_key) override;
     Task<Outcome> activate() override;
@@ -27,6 +28,7 @@ protected:
     virtual void execute(ScsiRequest& request) = 0;
     // `attention` if it is not the one that `identify` found.
     Task<Outcome> check_identity();
+    bool has_alua() const { return port_group_.has_value(); }
 
     Shard& shard_;
     const Timeouts timeouts_;

@@ -15,10 +15,10 @@ from harness.array_fixtures import (
 )
 from harness.iscsi import ScsiError
 from harness.oracle import Oracle
-from harness.relay import UNKNOWN_COMMAND, WRITES, Alua
+from harness.relay import LUNS_CHANGED_ATTENTION, UNKNOWN_COMMAND, WRITES, Alua
 from harness.system import wait_until
 
-RESERVATIONS = (0x5E, 0x5F)
+SYNCHRONIZE_CACHE, RESERVE_IN, RESERVE_OUT, READ_CAPACITY = 0x35, 0x5E, 0x5F, 0x9E
 
 
 def start(rig, options="-cache none"):
@@ -72,8 +72,8 @@ def test_cables_are_cut_stalled_swapped_and_mended_under_load(make_rig, cache):
 def test_a_lun_that_changes_under_a_live_session_is_not_written(make_rig):
     """The only sign of it is a unit attention."""
     rig = make_rig()
+    stranger, oracle = rig.array.add_lun(), Oracle(VDISK_SECTORS)  # tgt has an attention for it from the login.
     lun, host_lun = start(rig)
-    stranger, oracle = rig.array.add_lun(), Oracle(VDISK_SECTORS)
     with rig.node.login(host_lun) as host:
         oracle.write(host, 0, 512)
         rig.cables[0].swap_lun(lun, stranger)
@@ -81,6 +81,35 @@ def test_a_lun_that_changes_under_a_live_session_is_not_written(make_rig):
             oracle.write(host, lba, 8)
     assert is_blank(rig.array.files[stranger])
     verify_on_array(rig, host_lun, oracle)
+
+
+def test_an_attention_that_comes_after_the_identity_was_read_has_it_read_again(make_rig):
+    rig = make_rig()
+    lun, _ = start(rig)
+    cable = rig.cables[0]
+    cable.cut()
+    rig.wait_for_paths(lun, [cable], active=False)
+    cable.answer(LUNS_CHANGED_ATTENTION, 1, opcodes=[RESERVE_OUT])
+    asked = cable.commands([READ_CAPACITY])
+    cable.mend()
+    rig.wait_for_paths(lun)
+    assert cable.commands([READ_CAPACITY]) >= asked + 2
+
+
+def test_a_restart_flushes_the_array_and_then_uses_fua(make_rig):
+    def flushes():
+        return sum(cable.commands([SYNCHRONIZE_CACHE]) for cable in rig.cables)
+
+    rig = make_rig()
+    lun, host_lun = start(rig)
+    before = flushes()
+    rig.node.kill()
+    rig.node.start()
+    rig.wait_for_paths(lun)
+    with rig.node.login(host_lun) as host:
+        for lba in range(20):
+            host.write(lba, bytes(512))
+    assert 1 <= flushes() - before <= 4  # It is sent again for each attention that it meets.
 
 
 @pytest.mark.parametrize("ending", ["timeout", "kill -9"])
@@ -141,7 +170,7 @@ def test_old_keys_do_not_pile_up_and_outsiders_cannot_write(make_rig):
 def test_an_array_without_reservations_works_and_is_shown_as_unfenced(make_rig):
     rig = make_rig()
     for cable in rig.cables:
-        cable.answer(UNKNOWN_COMMAND, opcodes=RESERVATIONS)
+        cable.answer(UNKNOWN_COMMAND, opcodes=[RESERVE_IN, RESERVE_OUT])
     lun, host_lun = start(rig)
     assert rig.mdisk(lun)["fencing"] == "none"
     with verified_load(rig, host_lun):
@@ -269,7 +298,7 @@ def test_alua_failover_and_failback(make_rig, attention):
 def test_lsmdiskpath_and_the_event_log_tell_what_happened(make_rig):
     rig = make_rig()
     near, far = rig.cables
-    far.set_delay(20)
+    far.set_delay(4)
     lun, host_lun = start(rig)
     name = rig.mdisk(lun)["name"]
 
@@ -281,7 +310,7 @@ def test_lsmdiskpath_and_the_event_log_tell_what_happened(make_rig):
         assert [view["errors"] for view in paths.values()] == ["0", "0"]
         assert all(cable.portal in view["link"] and int(view["commands"]) > 0 for cable, view in paths.items())
         assert 99 <= sum(int(view["share"]) for view in paths.values()) <= 101
-        wait_until(lambda: int(rig.path_views(lun)[far]["latency_us"]) >= 30_000, "the delay to show")
+        wait_until(lambda: int(rig.path_views(lun)[far]["latency_us"]) >= 6000, "the delay to show")
         assert (rig.mdisk(lun)["status"], rig.mdisk(lun)["path_count"]) == ("online", "2")
 
         earlier = events(rig)

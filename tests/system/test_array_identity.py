@@ -114,7 +114,7 @@ def test_our_own_vdisks_are_never_taken_as_mdisks(node):
 @pytest.mark.parametrize("sector_bytes", [512, 4096])
 def test_an_imported_ext4_image_is_handed_back_with_the_same_checksum(make_rig, tmp_path, sector_bytes):
     rig = make_rig()
-    lun = rig.add_lun(21, sector_bytes)  # Not a whole number of extents.
+    lun = rig.add_lun(29, sector_bytes)  # Not a whole number of extents.
     file = rig.array.files[lun]
     (tmp_path / "letter").write_bytes(os.urandom(3 * MIB))
     output_of(run(["/sbin/mkfs.ext4", "-q", "-b", 4096, "-d", tmp_path, file]))
@@ -124,10 +124,10 @@ def test_an_imported_ext4_image_is_handed_back_with_the_same_checksum(make_rig, 
     assert "ext4" in rig.node.refusal("mkmdiskgrp -name wrong -ext 16 -mdisk", mdisk)
 
     host_lun = rig.import_image(lun)
-    assert (rig.mdisk(lun)["mode"], rig.node.vdisk()["capacity"]) == ("image", str(21 * MIB))
+    assert (rig.mdisk(lun)["mode"], rig.node.vdisk()["capacity"]) == ("image", str(29 * MIB))
     rig.node.restart()
     with rig.node.login(host_lun) as host:
-        host.block_size = 21 * MIB // host.block_count()
+        host.block_size = 29 * MIB // host.block_count()
         step = 512 * KIB // host.block_size
         seen = b"".join(host.read(lba, step) for lba in range(0, host.block_count(), step))
         assert sha256(seen) == sha256(original)

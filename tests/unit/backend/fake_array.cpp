@@ -68,6 +68,17 @@ public:
         co_return outcome;
     }
 
+    Task<Outcome> flush() override {
+        Outcome outcome = co_await trip(rig_.timeouts.io);
+        FakeDisk& disk = *port_.disk;
+        if (outcome.ok() && !disk.flush_faults.empty()) {
+            outcome = disk.flush_faults.front();
+            disk.flush_faults.pop_front();
+        }
+        disk.flushes += outcome.ok();
+        co_return outcome;
+    }
+
     void submit(Command& command) override {
         FakeDisk& disk = *port_.disk;
         ASSERT((command.sector | command.sectors) % disk.limits.block_sectors == 0 && command.sectors > 0);

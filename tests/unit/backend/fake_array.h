@@ -27,6 +27,8 @@ struct FakeDisk {
     bool reserved = false;
     std::map<uint64_t, uint64_t> keys;  // By login.
     uint32_t resets = 0;
+    uint32_t flushes = 0;
+    std::deque<Outcome> flush_faults;
 
     struct Actuator {
         Nanos busy_until = 0;

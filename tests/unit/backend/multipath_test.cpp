@@ -155,6 +155,58 @@ TEST_CASE("A write that is stuck in a cable cannot land on newer data, unless th
     CHECK(rig.disk.resets == (rig.disk.has_reservations && rig.disk.has_preempt_and_abort ? 0 : 1));
 }
 
+TEST_CASE("What was written but never answered is flushed before anything is read") {
+    TwoPaths rig;
+    rig.right.access = Access::non_optimized;
+    rig.start_and_take(MdiskMode::image);
+    CHECK(std::exchange(rig.disk.flushes, 0) == 1);
+    const auto [fault, flushes] =
+        GENERATE(table<Severity, uint32_t>({{Severity::ok, 1}, {Severity::lost, 1}, {Severity::medium, 0}}));
+    rig.disk.flush_faults = {Outcome{fault}};
+    Request old(rig.registry->mdisk(1), Operation::write, 8);
+    rig.shard.settle();
+    rig.left.cable->cut();
+    if (GENERATE(false, true)) {
+        rig.registry->mdisk(1).multipath.shut_down();
+        rig.left.cable->state = rig.right.cable->state = FakeCable::State::cut;
+        rig.stop();
+        rig.right.cable->mend();
+        rig.start();
+        REQUIRE(rig.shard.run_until([&] { return rig.registry->mdisk(1).online(); }));
+    }
+    rig.disk.fault = [&, flushes = flushes](const Command& command) {
+        CHECK((command.sector == 0 || rig.disk.flushes == flushes));
+        return Outcome{};
+    };
+    CHECK(Request(rig.registry->mdisk(1), Operation::read, 16).wait(rig) == Status::ok);
+    old.wait(rig);
+    CHECK(rig.shard.recorded.is_raised(events::disk_error) == (fault == Severity::medium));
+}
+
+TEST_CASE("Stalled mdisks that hold every shared command and bounce buffer do not stop another") {
+    Rig rig;
+    rig.timeouts.io = 100 * second;
+    FakeCable& silent = rig.add_cable();
+    constexpr uint64_t stalled = 17;
+    for (uint64_t i = 0; i <= stalled; ++i)
+        rig.connect(rig.add_disk(), i < stalled ? silent : rig.add_cable()).disk->limits.block_sectors =
+            page_sectors;
+    rig.start();
+    for (uint64_t serial = 1; serial <= stalled + 1; ++serial)
+        rig.take(serial).tune({.merge = false, .queue_depth = max_queue_depth});
+    silent.state = FakeCable::State::stalled;
+    std::deque<Request> stuck;
+    for (uint64_t serial = 1; serial <= stalled; ++serial)
+        for (uint64_t i = 0; i < max_queue_depth; ++i)
+            stuck.emplace_back(rig.registry->mdisk(serial), Operation::read,
+                               first_free_sector + (i < 8 ? 1 : 0));
+    rig.shard.advance(second);
+    VerifiedLoad load(rig.registry->mdisk(stalled + 1), 1);
+    CHECK(rig.shard.run_until([&] { return load.completed > 200; }, 10 * second));
+    rig.stop();
+    CHECK(load.wrong_sectors == 0);
+}
+
 TEST_CASE("With no path left requests queue, then fail, and the mdisk returns by itself") {
     TwoPaths rig;
     rig.connect(rig.add_disk(), rig.add_cable(1));
@@ -197,6 +249,20 @@ TEST_CASE("The disk's own errors reach only the request that met them, and fail 
     CHECK((before.wait(rig) == Status::ok && after.wait(rig) == Status::ok));
     CHECK(rig.shard.recorded.is_raised(events::disk_error));
     CHECK_FALSE(rig.shard.recorded.is_raised(events::path_changed));
+}
+
+TEST_CASE("A bad first sector does not keep an image offline") {
+    TwoPaths rig;
+    rig.start_and_take(MdiskMode::image);
+    rig.stop();
+    rig.disk.fault = [](const Command& command) {
+        return Outcome{command.sector == 0 ? Severity::medium : Severity::ok};
+    };
+    rig.start();
+    Mdisk& mdisk = rig.registry->mdisk(1);
+    CHECK(Request(mdisk, Operation::read, 0).wait(rig) == Status::medium_error);
+    CHECK(Request(mdisk, Operation::read, 8).wait(rig) == Status::ok);
+    CHECK(mdisk.status().active_paths == 2);
 }
 
 TEST_CASE("TASK SET FULL lowers the depth to what the array takes") {
@@ -268,6 +334,13 @@ TEST_CASE("Two disks with one WWID never become one mdisk, in whichever order th
     CHECK((twin.disk->medium.written.empty() && twin.disk->keys.empty()));
 }
 
+TEST_CASE("A twin without reservations does not join a disk that has them") {
+    TwoPaths rig;
+    rig.right.disk = &rig.add_disk(rig.disk.wwid);
+    rig.right.disk->has_reservations = false;
+    CHECK(rig.start_and_take(MdiskMode::image).status().active_paths == 1);
+}
+
 TEST_CASE("An unmanaged disk is never written or reserved, and an image is handed back as it was") {
     TwoPaths rig;
     rig.start();
@@ -307,6 +380,17 @@ TEST_CASE("A scan does not wait for a silent path, and passes over our own vdisk
     CHECK(rig.shard.now() - start < 100 * millisecond);
     CHECK(rig.records.size() == 2);
     CHECK(rig.registry->mdisk(2).online());
+}
+
+TEST_CASE("A scan gives up on a path that has just gone silent, however restless other paths are") {
+    TwoPaths rig;
+    rig.timeouts = {.io = 100 * second, .probe = 10 * millisecond};
+    rig.start();
+    rig.left.cable->state = FakeCable::State::stalled;
+    rig.connect(rig.add_disk(), *rig.right.cable);
+    const Nanos start = rig.shard.now();
+    rig.detect();
+    CHECK(rig.shard.now() - start < 2 * second);
 }
 
 TEST_CASE("There may be 4,096 mdisks, and 16 paths to one") {
