@@ -171,17 +171,25 @@ static void login(const char* target) {
                  job.initiator, target);
     for (int i = 0; i < size; i++)
         if (text[i] == ' ') text[i] = 0;
-    byte* request = queue_pdu(LOGIN | IMMEDIATE, 0x87, 0, text, (uint32_t)size);
-    request[8] = 0x80;
-    request[9] = 0;
-    put(request + 10, (uint32_t)getpid());
-    put(request + 24, command_sn);
-    const byte* reply = exchange();
-    if (reply[36] || (reply[1] & 0x83) != 0x83) die("login refused");
-    status_sn = get(reply + 24) + 1;
-    peer_segment = login_key(reply, "MaxRecvDataSegmentLength=", 8192);
-    immediate = least(peer_segment, login_key(reply, "FirstBurstLength=", 65536));
-    if (!login_key(reply, "ImmediateData=", 1)) immediate = 0;
+    uint32_t first_burst = 65536;
+    uint32_t takes_immediate = 1;
+    peer_segment = 8192;
+    // A target that has keys of its own to declare takes a second round.
+    for (int round = 0;; round++) {
+        byte* request = queue_pdu(LOGIN | IMMEDIATE, 0x87, 0, text, round ? 0 : (uint32_t)size);
+        request[8] = 0x80;
+        request[9] = 0;
+        put(request + 10, (uint32_t)getpid());
+        put(request + 24, command_sn);
+        const byte* reply = exchange();
+        if (reply[36] || round == 4) die("login refused");
+        status_sn = get(reply + 24) + 1;
+        peer_segment = login_key(reply, "MaxRecvDataSegmentLength=", peer_segment);
+        first_burst = login_key(reply, "FirstBurstLength=", first_burst);
+        takes_immediate = login_key(reply, "ImmediateData=", takes_immediate);
+        if ((reply[1] & 0x83) == 0x83) break;
+    }
+    immediate = takes_immediate ? least(peer_segment, first_burst) : 0;
 }
 
 static void clear_unit_attentions(void) {

@@ -223,7 +223,9 @@ TEST_CASE_METHOD(Fixture, "An atomic write is all or nothing, at whichever write
 TEST_CASE_METHOD(Fixture, "A passing read error does not stop a torn atomic write from being completed",
                  "[journal]") {
     write(0, filled(grain, 1));
-    cut_power_after(2);
+    mdisk.fault = [this](const BlockIo& io) {
+        return io.sector == layout.data_sector ? Status::offline : Status::ok;
+    };
     REQUIRE(write(0, filled(256, 2), Operation::write_atomic) == Status::offline);
     mdisk.fault = [errors = 2](const BlockIo&) mutable {
         return errors-- > 0 ? Status::medium_error : Status::ok;
