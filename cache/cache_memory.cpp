@@ -114,6 +114,7 @@ void CacheMemory::map(uint64_t frames) {
     mapping_ = Mapping(file_bytes(frames), MAP_SHARED | MAP_POPULATE, file_.get());
     const std::span<std::byte> bytes = mapping_.bytes();
     madvise(bytes.data(), bytes.size(), MADV_DONTDUMP);
+    prefer_huge_pages(bytes);
     header_ = reinterpret_cast<Header*>(bytes.data());
     descriptors_ = reinterpret_cast<Descriptor*>(&bytes[page_bytes]);
     frames_ = &bytes[frames_offset(frames)];

@@ -11,6 +11,8 @@ PageTable::PageTable(CacheMemory& memory)
       buckets_(std::bit_ceil(pages_.size())),
       bucket_shift_(std::countl_zero(buckets_.size() - 1)) {
     for (Page& page : pages_) free_.push_back(page);
+    prefer_huge_pages(std::as_bytes(std::span(pages_)));
+    prefer_huge_pages(std::as_bytes(std::span(buckets_)));
 }
 
 Page& PageTable::reset(Page& page) {

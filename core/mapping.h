@@ -6,7 +6,7 @@
 
 namespace svc {
 
-// Owns readable and writable memory from mmap.
+// Owns readable and writable memory from mmap. A large one is placed so that it can have huge pages.
 class Mapping {
 public:
     Mapping() = default;
@@ -23,5 +23,9 @@ private:
 
     std::unique_ptr<std::byte, Unmap> address_{nullptr, Unmap{}};
 };
+
+// Has the kernel move the whole huge pages within `bytes` into such, which spares random access most of its TLB
+// misses. Only advice: the contents stay the same either way.
+void prefer_huge_pages(std::span<const std::byte> bytes);
 
 }  // namespace svc
