@@ -34,7 +34,7 @@ def test_a_busy_vdisk_is_changed_in_every_way_and_its_host_sees_no_error(make_no
         ]:
             load.wait_for(30)
             node.svcctl(command)
-        oracle.grow(18 * MIB_SECTORS)
+        oracle.grow(17 * MIB_SECTORS)
         load.wait_for(100)
     node.restart()
     with node.login(lun) as session:

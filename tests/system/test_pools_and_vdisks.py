@@ -57,10 +57,12 @@ def test_a_command_that_cannot_be_stored_changes_nothing(make_node):
     node = make_node(mdisks=3)
     node.svcctl("mkmdiskgrp -name pool0 -ext 16 -mdisk mdisk0")
     lun = node.provision("v")
+    # Labels must lie below the limit on size, and the end of the database's log at it.
+    while (log_bytes := (node.state_dir / "config.db-wal").stat().st_size) < MIB:
+        node.svcctl("chvdisk -weight 2 v")
+        node.svcctl("chvdisk -weight 1 v")
     before = configuration(node)
     unlimited = resource.prlimit(node.pid, resource.RLIMIT_FSIZE)
-    # Labels lie below this size, and the end of the database's log beyond it.
-    log_bytes = (node.state_dir / "config.db-wal").stat().st_size
     resource.prlimit(node.pid, resource.RLIMIT_FSIZE, (log_bytes, unlimited[1]))
     for command in ["mkvdisk -mdiskgrp pool0 -size 1", "expandvdisksize -size 16 v", "rmvdisk -force v"]:
         assert "config.db" in node.refusal(command)
