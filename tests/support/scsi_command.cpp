@@ -18,7 +18,8 @@ std::string describe(uint8_t status, std::string_view sense) {
     }
     ASSERT(number_at(sense, 7, 1) == sense.size() - 8);
     const bool fixed = (sense[0] & 0x7f) == 0x70;
-    return fmt::format("{:x}/{:04x}", number_at(sense, fixed ? 2 : 1, 1), number_at(sense, fixed ? 12 : 2, 2));
+    return fmt::format("{:x}/{:04x}", number_at(sense, fixed ? 2 : 1, 1),
+                       number_at(sense, fixed ? 12 : 2, 2));
 }
 
 }  // namespace

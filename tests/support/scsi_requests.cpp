@@ -48,9 +48,13 @@ ScsiRequest read(uint64_t lba, uint32_t blocks) {
     return {hex("88 00 {:016x} {:08x}", lba, blocks), "", blocks * sector_bytes};
 }
 
-ScsiRequest write(uint64_t lba, const std::string& data, uint8_t flags) { return with_data(0x8a, flags, lba, data); }
+ScsiRequest write(uint64_t lba, const std::string& data, uint8_t flags) {
+    return with_data(0x8a, flags, lba, data);
+}
 ScsiRequest write_atomic(uint64_t lba, const std::string& data) { return with_data(0x9c, 0, lba, data); }
-ScsiRequest write_and_verify(uint64_t lba, const std::string& data) { return with_data(0x8e, 0x02, lba, data); }
+ScsiRequest write_and_verify(uint64_t lba, const std::string& data) {
+    return with_data(0x8e, 0x02, lba, data);
+}
 ScsiRequest or_write(uint64_t lba, const std::string& data) { return with_data(0x8b, 0, lba, data); }
 
 ScsiRequest compare_and_write(uint64_t lba, const std::string& expected, const std::string& data) {
@@ -74,10 +78,13 @@ ScsiRequest get_lba_status(uint64_t lba, uint32_t allocation) {
 }
 
 ScsiRequest extended_copy(const std::vector<std::string>& targets, const std::vector<CopySegment>& segments) {
-    std::string list = hex("01 10 {:04x} 00000000 {:08x} 00000000", 32 * targets.size(), 28 * segments.size());
-    for (const std::string& target : targets) list += hex("e4 00 0000 01 03 00 10") + target + std::string(8, 0);
+    std::string list =
+        hex("01 10 {:04x} 00000000 {:08x} 00000000", 32 * targets.size(), 28 * segments.size());
+    for (const std::string& target : targets)
+        list += hex("e4 00 0000 01 03 00 10") + target + std::string(8, 0);
     for (const auto& [source, destination, from, to, blocks] : segments)
-        list += hex("02 00 0018 {:04x} {:04x} 0000 {:04x} {:016x} {:016x}", source, destination, blocks, from, to);
+        list += hex("02 00 0018 {:04x} {:04x} 0000 {:04x} {:016x} {:016x}", source, destination, blocks, from,
+                    to);
     return {hex("83 00 0000000000000000 {:08x}", list.size()), list};
 }
 
@@ -87,8 +94,9 @@ ScsiRequest report_luns() { return {hex("a0 00 00 000000 00100000"), "", 1 << 20
 ScsiRequest mode_sense(uint8_t view_and_page) { return {hex("1a 08 {:02x} 00 ff", view_and_page), "", 0xff}; }
 
 ScsiRequest select_control(bool descriptor_sense, bool write_protect, bool save) {
-    return mode_select(hex("0a 0a {:02x} 10 {:02x} 000000 ffff 0000", descriptor_sense ? 0x26 : 0x22, write_protect ? 8 : 0),
-                       save);
+    return mode_select(
+        hex("0a 0a {:02x} 10 {:02x} 000000 ffff 0000", descriptor_sense ? 0x26 : 0x22, write_protect ? 8 : 0),
+        save);
 }
 
 ScsiRequest select_caching(bool write_cache) {
@@ -102,10 +110,11 @@ ScsiRequest reserve_out(ServiceAction action, uint8_t type, uint64_t key, uint64
     return {hex("5f {:02x} {:02x} 0000 {:08x}", static_cast<int>(action), type, list.size()), list};
 }
 
-ScsiRequest register_and_move(uint64_t key, uint64_t action_key, uint16_t port, const std::string& transport_id,
-                              uint8_t flags) {
+ScsiRequest register_and_move(uint64_t key, uint64_t action_key, uint16_t port,
+                              const std::string& transport_id, uint8_t flags) {
     const std::string list =
-        hex("{:016x} {:016x} 00 {:02x} {:04x} {:08x}", key, action_key, flags, port, transport_id.size()) + transport_id;
+        hex("{:016x} {:016x} 00 {:02x} {:04x} {:08x}", key, action_key, flags, port, transport_id.size()) +
+        transport_id;
     return {hex("5f 07 00 0000 {:08x}", list.size()), list};
 }
 

@@ -60,8 +60,8 @@ enum ServiceAction : uint8_t {
 // Transport IDs go with SPEC_I_PT, which is not set here.
 ScsiRequest reserve_out(ServiceAction action, uint8_t type, uint64_t key, uint64_t action_key = 0,
                         uint8_t flags = 0, const std::string& transport_ids = "");
-ScsiRequest register_and_move(uint64_t key, uint64_t action_key, uint16_t port, const std::string& transport_id,
-                              uint8_t flags = 0);
+ScsiRequest register_and_move(uint64_t key, uint64_t action_key, uint16_t port,
+                              const std::string& transport_id, uint8_t flags = 0);
 ScsiRequest reserve_in(uint8_t action);
 // With an ISID if the name has one.
 std::string iscsi_transport_id(std::string name);

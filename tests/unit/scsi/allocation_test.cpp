@@ -85,9 +85,10 @@ TEST_CASE_METHOD(ScsiRig, "Commands that move blocks allocate nothing") {
     };
     const size_t at_start = allocations;
     allocations_of(test_unit_ready());  // The login's attention.
-    for (const ScsiRequest& request : {read(0, 8), write(0, filled(0, 8)), write(0, filled(0, 8), fua), read(0, 3 * max_io_sectors),
-                                       write(0, filled(0, 3 * max_io_sectors)), or_write(0, filled(0)),
-                                       write_same(0, 8, "", unmap_bit | 0x01), synchronize_cache()})
+    for (const ScsiRequest& request :
+         {read(0, 8), write(0, filled(0, 8)), write(0, filled(0, 8), fua), read(0, 3 * max_io_sectors),
+          write(0, filled(0, 3 * max_io_sectors)), or_write(0, filled(0)),
+          write_same(0, 8, "", unmap_bit | 0x01), synchronize_cache()})
         CHECK(allocations_of(request) == 0);
     CHECK(task.good == 8);
     CHECK(allocations > at_start);  // The count works.

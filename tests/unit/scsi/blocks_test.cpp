@@ -36,7 +36,8 @@ TEST_CASE("No range that passes the end, or wraps round, reaches the disk") {
     const uint64_t blocks = sectors / (block_bytes / 512);
     Host rig(block_bytes, sectors);
     const std::string two(2 * block_bytes, 'x');
-    const uint64_t lba = GENERATE_COPY(blocks - 1, blocks, blocks + 1, uint64_t{1} << 61, uint64_t{1} << 63, UINT64_MAX - 1, UINT64_MAX);
+    const uint64_t lba = GENERATE_COPY(blocks - 1, blocks, blocks + 1, uint64_t{1} << 61, uint64_t{1} << 63,
+                                       UINT64_MAX - 1, UINT64_MAX);
     CAPTURE(block_bytes, lba);
     for (const int opcode : {0x88, 0x8a, 0x8b, 0x8e, 0x8f, 0x90, 0x91, 0x93, 0x9c})
         CHECK(rig.a.run({hex("{:02x} 00 {:016x} 00000002", opcode, lba), two}) == "5/2100");
@@ -52,12 +53,14 @@ TEST_CASE("No range that passes the end, or wraps round, reaches the disk") {
     CHECK(rig.a.run({hex("8a 00 {:016x} 00000002", blocks - 2), two}) == "good");
     CHECK(rig.stored(sectors - 1) == filled('x'));
     CHECK(rig.a.send({hex("25"), "", 8}).in == hex("ffffffff {:08x}", block_bytes));
-    CHECK(rig.a.send(get_lba_status(0, 24)).in == hex("00000014 00000000 0000000000000000 ffffffff 01 000000"));
+    CHECK(rig.a.send(get_lba_status(0, 24)).in ==
+          hex("00000014 00000000 0000000000000000 ffffffff 01 000000"));
 }
 
 TEST_CASE_METHOD(Host, "Residuals are right in both directions") {
     const auto sizes = [](const ScsiCommand& command) {
-        return fmt::format("{} wanted {} moved {}", command.outcome, command.wanted_in_bytes + command.wanted_out_bytes,
+        return fmt::format("{} wanted {} moved {}", command.outcome,
+                           command.wanted_in_bytes + command.wanted_out_bytes,
                            command.in.size() + command.received_bytes);
     };
     const std::string read_two = read(0, 2).cdb;
@@ -83,8 +86,8 @@ TEST_CASE_METHOD(Host, "What must reach the medium, or come from it, says so to 
         return disk().requests;
     };
     const std::string data = filled('x');
-    const OrderedDisk::Request stable_write{Operation::write, 5, 1, true}, medium_read{Operation::read, 5, 1, true},
-        flush{Operation::flush, 0, 0, false};
+    const OrderedDisk::Request stable_write{Operation::write, 5, 1, true},
+        medium_read{Operation::read, 5, 1, true}, flush{Operation::flush, 0, 0, false};
     CHECK(sent_for(write(5, data)) == Requests{{Operation::write, 5, 1, false}});
     CHECK(sent_for(write(5, data, fua)) == Requests{stable_write});
     CHECK(sent_for({hex("28 08 00000005 00 0001"), "", 512}) == Requests{medium_read});
@@ -136,7 +139,8 @@ TEST_CASE_METHOD(Host, "A miscompare names the first byte that differs, in eithe
 
 TEST_CASE_METHOD(Host, "No write comes between a command's read and the write that depends on it") {
     REQUIRE(a.run(write(0, filled('o', 8) + filled('w', 8))) == "good");
-    const ScsiRequest first = GENERATE(compare_and_write(3, filled('o'), filled('c')), or_write(3, filled(0x10)));
+    const ScsiRequest first =
+        GENERATE(compare_and_write(3, filled('o'), filled('c')), or_write(3, filled(0x10)));
     const auto [rival, result] = GENERATE(table<ScsiRequest, char>({
         {write(2, filled('w', 2)), 'w'},
         {write_atomic(3, filled('w')), 'w'},
@@ -187,7 +191,8 @@ TEST_CASE("A counter that hosts raise by COMPARE AND WRITE loses no step, whatev
         ScsiLogin& host = *hosts[dice.below(hosts.size())];
         const int seen = std::stoi(rig.stored(0));
         if (dice.one_in(4))
-            attempts.emplace_back(seen, &host.submit(compare_and_write(0, sector_of(seen), sector_of(seen + 1))));
+            attempts.emplace_back(seen,
+                                  &host.submit(compare_and_write(0, sector_of(seen), sector_of(seen + 1))));
         else if (dice.one_in(20))
             host.manage(Function::abort_task_set);
         else if (dice.one_in(2))
@@ -200,7 +205,8 @@ TEST_CASE("A counter that hosts raise by COMPARE AND WRITE loses no step, whatev
     for (const auto& [from, attempt] : attempts)
         if (attempt->outcome == "good") CHECK(won.insert(from).second);
     CHECK(won.size() > 10);
-    const auto writes = std::ranges::count(rig.disk().requests, Operation::write, &OrderedDisk::Request::operation);
+    const auto writes =
+        std::ranges::count(rig.disk().requests, Operation::write, &OrderedDisk::Request::operation);
     CHECK(std::stoi(rig.stored(0)) == writes - 1);
 }
 
@@ -212,10 +218,13 @@ TEST_CASE_METHOD(Host, "UNMAP and WRITE SAME change exactly the blocks named") {
     constexpr uint8_t no_data = 0x01;
     CHECK(a.run(write_same(10, 1, "", no_data)) == "good");
     std::string firsts;
-    for (uint64_t sector = 0; sector < 12; ++sector) firsts += stored(sector)[0] == 0 ? '0' : stored(sector)[0];
+    for (uint64_t sector = 0; sector < 12; ++sector)
+        firsts += stored(sector)[0] == 0 ? '0' : stored(sector)[0];
     CHECK(firsts == "x00x0x0ssx0x");
-    CHECK(a.send(get_lba_status(5, 8 + 3 * 16)).in ==
-          hex("00000034 00000000 {:016x} 00000001 00000000 {:016x} 00000001 01000000 {:016x} 00000005 00000000", 5, 6, 7));
+    CHECK(
+        a.send(get_lba_status(5, 8 + 3 * 16)).in ==
+        hex("00000034 00000000 {:016x} 00000001 00000000 {:016x} 00000001 01000000 {:016x} 00000005 00000000",
+            5, 6, 7));
 }
 
 TEST_CASE_METHOD(Host, "UNMAP joins descriptors that follow on from each other") {
@@ -241,7 +250,8 @@ TEST_CASE_METHOD(TwoDisks, "EXTENDED COPY copies between disks, and reports its 
     CHECK(a.run(extended_copy(both, {{0, 1, 0, 3, 5000}, {1, 0, 4, 9000, 1}})) == "good");
     CHECK((stored(2, 5002, 2) == filled(0) + data + filled(0)));
     CHECK(stored(9000) == stored(1));
-    CHECK(a.send({hex("84 00 01 00000000000000 000000ff"), "", 255}).in == hex("00000008 01 0002 00 {:08x}", 5001 * 512));
+    CHECK(a.send({hex("84 00 01 00000000000000 000000ff"), "", 255}).in ==
+          hex("00000008 01 0002 00 {:08x}", 5001 * 512));
 }
 
 TEST_CASE_METHOD(TwoDisks, "A copy onto its own source moves what was there before") {

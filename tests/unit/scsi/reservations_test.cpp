@@ -79,10 +79,12 @@ TEST_CASE_METHOD(Cluster, "No command changes a disk that its sender is fenced f
     for (const ScsiRequest& request :
          {write(0, data), write_atomic(0, data), write_and_verify(0, data), or_write(0, data),
           compare_and_write(0, filled(0), data), write_same(0, 1, data), unmap({{0, 1}}), synchronize_cache(),
-          extended_copy({uid_of(1)}, {{0, 0, 1, 0, 1}}), select_caching(false), ScsiRequest{hex("1b 00 0000 00")}})
+          extended_copy({uid_of(1)}, {{0, 0, 1, 0, 1}}), select_caching(false),
+          ScsiRequest{hex("1b 00 0000 00")}})
         CHECK(c.run(request) == "conflict");
     CHECK(disk().requests.empty());
-    for (const ScsiRequest& request : {test_unit_ready(), inquiry(), report_luns(), reserve_in(3), ScsiRequest{hex("25")}})
+    for (const ScsiRequest& request :
+         {test_unit_ready(), inquiry(), report_luns(), reserve_in(3), ScsiRequest{hex("25")}})
         CHECK(c.run(request) == "good");
     for (const ScsiRequest& request : {mode_sense(0x3f), get_lba_status(0)})
         CHECK(c.run(request) == (type == write_exclusive ? "good" : "conflict"));
@@ -112,7 +114,8 @@ TEST_CASE_METHOD(Cluster, "Only a registrant with its own key may do more than r
 TEST_CASE_METHOD(Cluster, "RESERVE may be repeated but not changed, and RELEASE must match") {
     const uint8_t type = any_type();
     const uint8_t other = type == write_exclusive ? exclusive_access : write_exclusive;
-    for (const uint8_t invalid : {0x00, 0x02, 0x09, 0x11}) CHECK(a.run(reserve_out(reserve, invalid, 0xa)) == "5/2400");
+    for (const uint8_t invalid : {0x00, 0x02, 0x09, 0x11})
+        CHECK(a.run(reserve_out(reserve, invalid, 0xa)) == "5/2400");
     reserve_as_a(type);
     reserve_as_a(type);
     CHECK(a.run(reserve_out(reserve, other, 0xa)) == "conflict");
@@ -160,7 +163,8 @@ TEST_CASE_METHOD(Cluster, "PREEMPT takes a reservation over") {
     CHECK(b.attentions().empty());
 }
 
-TEST_CASE_METHOD(Cluster, "PREEMPT of a key that does not hold the reservation removes all its registrations") {
+TEST_CASE_METHOD(Cluster,
+                 "PREEMPT of a key that does not hold the reservation removes all its registrations") {
     const uint8_t type = any_type();
     ScsiLogin& second_path = login('b', other_iscsi_port);
     REQUIRE(second_path.run(reserve_out(register_key, 0, 0, 0xb)) == "good");
@@ -235,8 +239,10 @@ TEST_CASE_METHOD(Cluster, "REGISTER AND MOVE hands a reservation to another nexu
 TEST_CASE_METHOD(Cluster, "One REGISTER can cover every target port, and other initiator ports") {
     reserve_as_a(exclusive_access_all_registrants);
     ScsiLogin& sender = login('a', iscsi_port, 1);
-    for (const char* name : {"iqn.2026-12.test:b,i,0x0", "iqn.\x1b[2J,i,0x1", "iqn.2026-12.test:b,i,0xg", "iqn.2026-12.test:unknown"})
-        CHECK(sender.run(reserve_out(register_key, 0, 0, 0x1, named_initiators, iscsi_transport_id(name))) == "5/2600");
+    for (const char* name : {"iqn.2026-12.test:b,i,0x0", "iqn.\x1b[2J,i,0x1", "iqn.2026-12.test:b,i,0xg",
+                             "iqn.2026-12.test:unknown"})
+        CHECK(sender.run(reserve_out(register_key, 0, 0, 0x1, named_initiators, iscsi_transport_id(name))) ==
+              "5/2600");
     CHECK(keys() == "a b");
     CHECK(sender.run(reserve_out(register_key, 0, 0, 0x1, all_target_ports | named_initiators,
                                  iscsi_transport_id("IQN.2026-12.TEST:B,i,0x00000000002A"))) == "good");
@@ -251,7 +257,8 @@ TEST_CASE_METHOD(Cluster, "READ FULL STATUS and REPORT CAPABILITIES describe eve
     reserve_as_a(write_exclusive);
     const std::string a_id = iscsi_transport_id("iqn.2026-12.test:a,i,0x000000000000");
     const std::string descriptors =
-        hex("000000000000000c 00000000 00 00 00000000 0003 00000018 04 00000000000000") + from_hex(port_of('c').name) +
+        hex("000000000000000c 00000000 00 00 00000000 0003 00000018 04 00000000000000") +
+        from_hex(port_of('c').name) +
         hex("000000000000000a 00000000 01 01 00000000 0001 {:08x}", a_id.size()) + a_id;
     CHECK(c.send(reserve_in(3)).in == hex("00000004 {:08x}", descriptors.size()) + descriptors);
     CHECK(c.send(reserve_in(2)).in == hex("0008 1d b1 ea01 0000"));
@@ -261,7 +268,8 @@ TEST_CASE_METHOD(Cluster, "Registrations stop at their limit") {
     for (uint64_t isid = 1; isid <= 2046; isid += 93) {
         std::string ids;
         for (uint64_t i = 1; i < 93; ++i) ids += iscsi_transport_id(fmt::format("iqn.x,i,0x{:x}", isid + i));
-        REQUIRE(login('a', iscsi_port, isid).run(reserve_out(register_key, 0, 0, 1, named_initiators, ids)) == "good");
+        REQUIRE(login('a', iscsi_port, isid).run(reserve_out(register_key, 0, 0, 1, named_initiators, ids)) ==
+                "good");
     }
     CHECK(c.run(reserve_out(register_key, 0, 0, 0xc)) == "5/5504");
     CHECK(server.reservations(1).registrants.size() == 2048);
@@ -357,7 +365,9 @@ TEST_CASE_METHOD(ScsiRig, "RESERVE lasts until its RELEASE, its logout, a reset 
     SECTION("logout") { a.close(); }
     SECTION("nexus reset") { a.manage(Function::nexus_reset); }
     SECTION("LUN reset") { b.manage(Function::lun_reset); }
-    SECTION("unmap") { server.unmap(1, 0, [] {}); }
+    SECTION("unmap") {
+        server.unmap(1, 0, [] {});
+    }
     SECTION("admin") {
         server.clear_reservations(1, [](bool) {});
         shard.settle();

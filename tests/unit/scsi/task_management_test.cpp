@@ -39,11 +39,18 @@ const auto states = std::to_array<State>({
              rig.login('b', Hosts::iscsi_port, isid).send(stalled(write(9001, filled('y', max_io_sectors))));
          return rig.a.send(write(0, filled('x')));
      }},
-    {"waiting for its data", [](Hosts& rig) -> ScsiCommand& { return rig.a.send(stalled(write(0, filled('x')))); }},
+    {"waiting for its data",
+     [](Hosts& rig) -> ScsiCommand& { return rig.a.send(stalled(write(0, filled('x')))); }},
     {"waiting for its second piece",
-     [](Hosts& rig) -> ScsiCommand& { return rig.a.send(stalled(write(0, filled('x', 2 * max_io_sectors)), 1)); }},
-    {"waiting for its parameters", [](Hosts& rig) -> ScsiCommand& { return rig.a.send(stalled(unmap({{0, 8}}))); }},
-    {"sending data", [](Hosts& rig) -> ScsiCommand& { return rig.a.send(stalled(read(0, 2 * max_io_sectors))); }},
+     [](Hosts& rig) -> ScsiCommand& {
+         return rig.a.send(stalled(write(0, filled('x', 2 * max_io_sectors)), 1));
+     }},
+    {"waiting for its parameters",
+     [](Hosts& rig) -> ScsiCommand& {
+         return rig.a.send(stalled(unmap({{0, 8}})));
+     }},
+    {"sending data",
+     [](Hosts& rig) -> ScsiCommand& { return rig.a.send(stalled(read(0, 2 * max_io_sectors))); }},
     {"waiting for another's lock",
      [](Hosts& rig) -> ScsiCommand& {
          rig.disk().hold();
@@ -86,9 +93,9 @@ const auto states = std::to_array<State>({
 TEST_CASE("An aborted command moves no more data, sends no status and lands before any newer write") {
     const State& state = states[GENERATE(range(size_t{0}, states.size()))];
     const std::optional<Function> function =
-        GENERATE(as<std::optional<Function>>(), Function::abort_task, Function::abort_task_set, Function::clear_task_set,
-                 Function::lun_reset, Function::nexus_reset, Function::target_warm_reset,
-                 Function::target_cold_reset, std::nullopt);
+        GENERATE(as<std::optional<Function>>(), Function::abort_task, Function::abort_task_set,
+                 Function::clear_task_set, Function::lun_reset, Function::nexus_reset,
+                 Function::target_warm_reset, Function::target_cold_reset, std::nullopt);
     CAPTURE(state.name, function ? static_cast<int>(*function) : -1);
     Hosts rig;
     const ScsiCommand& victim = state.enter(rig);
@@ -116,7 +123,8 @@ TEST_CASE("An aborted command moves no more data, sends no status and lands befo
     CHECK(newer.outcome == "good");
     CHECK(rig.stored(0) == filled('n'));
     CHECK(rig.stored(max_io_sectors) == filled(0));
-    for (const scsi::Registrant& registrant : rig.server.reservations(1).registrants) CHECK(registrant.key != 0xa);
+    for (const scsi::Registrant& registrant : rig.server.reservations(1).registrants)
+        CHECK(registrant.key != 0xa);
 }
 
 TEST_CASE_METHOD(Hosts, "No abort waits for a disk that does not answer") {
@@ -150,7 +158,8 @@ TEST_CASE_METHOD(Hosts, "An abort that comes too late is answered after the stat
 TEST_CASE_METHOD(Hosts, "Nothing that an aborted command stores takes effect after the abort's answer") {
     const bool protects = GENERATE(false, true);
     store.hold();
-    const ScsiCommand& victim = a.send(protects ? select_control(false, true, true) : reserve_out(register_key, 0, 0, 0xa));
+    const ScsiCommand& victim =
+        a.send(protects ? select_control(false, true, true) : reserve_out(register_key, 0, 0, 0xa));
     const auto& abort = a.manage(Function::abort_task, victim.tag);
     CHECK_FALSE(abort.answered);
     release_all();
@@ -164,7 +173,8 @@ TEST_CASE_METHOD(Hosts, "Nothing that an aborted command stores takes effect aft
 TEST_CASE_METHOD(Hosts, "Each function reaches as far as it should, and no further") {
     struct Reach {
         Function function;
-        std::string dropped;  // Of: 1 the victim, 2 its task set, 3 a's other LUN, 4 and 5 b's on those disks.
+        std::string
+            dropped;  // Of: 1 the victim, 2 its task set, 3 a's other LUN, 4 and 5 b's on those disks.
         std::string own_attention, others_attention;
     };
     const Reach reach = GENERATE(values<Reach>({
@@ -183,8 +193,12 @@ TEST_CASE_METHOD(Hosts, "Each function reaches as far as it should, and no furth
     for (ScsiLogin* host : {&a, &b})
         for (uint64_t lun = 0; lun < 3; ++lun) host->attentions(lun);
     const ScsiRequest slow = stalled(write(0, filled('x')));
-    const std::array tasks{&a.send(slow), &a.send(slow), &a.send(on_lun(1, slow)), &b.send(slow),
-                           &b.send(on_lun(1, slow)), &b.send(on_lun(2, slow))};
+    const std::array tasks{&a.send(slow),
+                           &a.send(slow),
+                           &a.send(on_lun(1, slow)),
+                           &b.send(slow),
+                           &b.send(on_lun(1, slow)),
+                           &b.send(on_lun(2, slow))};
     CHECK(a.manage(reach.function, tasks[0]->tag).answered);
     std::string dropped;
     for (size_t i = 0; i < tasks.size(); ++i)
@@ -252,7 +266,8 @@ TEST_CASE_METHOD(Hosts, "There is no ACA") {
 }
 
 TEST_CASE_METHOD(Hosts, "A host that floods or stalls leaves room for others") {
-    while (a.submit(stalled(write(0, filled('x', 8)))).outcome == "pending") REQUIRE(a.commands.size() < 8192);
+    while (a.submit(stalled(write(0, filled('x', 8)))).outcome == "pending")
+        REQUIRE(a.commands.size() < 8192);
     CHECK(a.commands.back().outcome == "full");
     CHECK(b.run(write(0, numbered(2 * max_io_sectors))) == "good");
     CHECK(b.run(inquiry()) == "good");

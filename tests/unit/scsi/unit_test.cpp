@@ -15,20 +15,30 @@ TEST_CASE("Each limit of the Block Limits page is met, and one block more is ref
     Hosts rig(block, uint64_t{1} << 30);
     const std::string page = rig.a.send(vpd_page(0xb0)).in;
     REQUIRE(page.size() == 64);
-    const auto limit_at = [&](size_t offset, size_t size) { return static_cast<uint32_t>(number_at(page, offset, size)); };
+    const auto limit_at = [&](size_t offset, size_t size) {
+        return static_cast<uint32_t>(number_at(page, offset, size));
+    };
     const auto zeros = [&](uint32_t blocks) { return std::string(size_t{blocks} * block, 0); };
-    const auto holds = [&](uint32_t limit, const char* refusal, const std::function<ScsiRequest(uint32_t)>& request) {
+    const auto holds = [&](uint32_t limit, const char* refusal,
+                           const std::function<ScsiRequest(uint32_t)>& request) {
         CAPTURE(limit);
         CHECK(rig.a.run(request(limit)) == "good");
         CHECK(rig.a.run(request(limit + 1)) == refusal);
     };
-    holds(limit_at(5, 1), "5/2400", [&](uint32_t n) { return ScsiRequest{hex("89 00 {:016x} {:08x}", 0, n), zeros(2 * n)}; });
-    holds(limit_at(8, 4), "5/2400", [&](uint32_t n) { return ScsiRequest{hex("8f 00 {:016x} {:08x}", 0, n)}; });
-    holds(limit_at(8, 4), "5/2400", [&](uint32_t n) { return ScsiRequest{hex("88 00 {:016x} {:08x}", 0, n), "", block}; });
+    holds(limit_at(5, 1), "5/2400", [&](uint32_t n) {
+        return ScsiRequest{hex("89 00 {:016x} {:08x}", 0, n), zeros(2 * n)};
+    });
+    holds(limit_at(8, 4), "5/2400",
+          [&](uint32_t n) { return ScsiRequest{hex("8f 00 {:016x} {:08x}", 0, n)}; });
+    holds(limit_at(8, 4), "5/2400", [&](uint32_t n) {
+        return ScsiRequest{hex("88 00 {:016x} {:08x}", 0, n), "", block};
+    });
     holds(limit_at(20, 4), "5/2600", [&](uint32_t n) { return unmap({{0, 1}, {8, n - 1}}); });
     holds(limit_at(24, 4), "5/2600", [&](uint32_t n) { return unmap(std::vector<Extent>(n, {0, 1})); });
     holds(limit_at(36, 8), "5/2400", [&](uint32_t n) { return write_same(0, n, zeros(1), unmap_bit); });
-    holds(limit_at(44, 4), "5/2400", [&](uint32_t n) { return ScsiRequest{hex("9c 00 {:016x} {:08x}", 1, n), zeros(n)}; });
+    holds(limit_at(44, 4), "5/2400", [&](uint32_t n) {
+        return ScsiRequest{hex("9c 00 {:016x} {:08x}", 1, n), zeros(n)};
+    });
     CHECK(limit_at(44, 4) * block == rig.disk().atomic_sectors * 512);
     CHECK(limit_at(28, 4) * block == rig.disk().grain_sectors * 512);
     CHECK(limit_at(4, 1) == 1);  // WSNZ.
@@ -43,7 +53,8 @@ TEST_CASE("Each limit of the Block Limits page is met, and one block more is ref
 TEST_CASE_METHOD(Hosts, "The limits of EXTENDED COPY are those that it reports") {
     const std::string limits = a.send({hex("84 03 0000000000000000 000000ff"), "", 255}).in;
     const auto copy = [&](size_t targets, size_t segments) {
-        return a.run(extended_copy(std::vector(targets, uid_of(1)), std::vector<CopySegment>(segments, {0, 0, 0, 8, 1})));
+        return a.run(extended_copy(std::vector(targets, uid_of(1)),
+                                   std::vector<CopySegment>(segments, {0, 0, 0, 8, 1})));
     };
     const size_t targets = number_at(limits, 8, 2), segments = number_at(limits, 10, 2);
     CHECK(copy(targets, segments) == "good");
