@@ -9,8 +9,6 @@
 
 namespace svc::scsi {
 
-inline constexpr uint32_t max_executions = 8192;
-
 struct Host {
     HostConfig config;
     std::map<uint32_t, Disk*> luns;
@@ -18,13 +16,14 @@ struct Host {
 };
 
 struct Inventory {
-    Inventory(Shard& home, BufferSource& parameters, StateStore& state_store, std::string name)
+    Inventory(Shard& home, BufferSource& parameters, StateStore& state_store, std::string name,
+              uint32_t max_commands)
         : shard(home),
           parameter_buffers(parameters),
           store(state_store),
           node_name(std::move(name)),
           completions(home.run_queue()),
-          executions(home.run_queue(), max_executions) {
+          executions(home.run_queue(), max_commands) {
         reply.reserve(max_io_bytes);
     }
 

@@ -63,7 +63,8 @@ void clear_in_turn(Disk& disk, const std::function<void(bool)>& done) {
     disk.save(std::move(next), [&disk, outcome, done](bool durable) {
         if (durable) {
             disk.announce(outcome, nullptr, nullptr);
-            if (Path* const holder = disk.reserver()) holder->attentions.raise(Attention::reservations_preempted);
+            if (Path* const holder = disk.reserver())
+                holder->attentions.raise(Attention::reservations_preempted);
             disk.set_reserver(nullptr);
         }
         disk.turn.sched_signal();
@@ -74,8 +75,10 @@ void clear_in_turn(Disk& disk, const std::function<void(bool)>& done) {
 
 }  // namespace
 
-Server::Server(Shard& shard, BufferSource& parameter_buffers, StateStore& store, std::string node_name)
-    : inventory_(std::make_unique<Inventory>(shard, parameter_buffers, store, std::move(node_name))) {}
+Server::Server(Shard& shard, BufferSource& parameter_buffers, StateStore& store, std::string node_name,
+               uint32_t max_commands)
+    : inventory_(
+          std::make_unique<Inventory>(shard, parameter_buffers, store, std::move(node_name), max_commands)) {}
 
 Server::~Server() = default;
 

@@ -19,6 +19,7 @@ namespace svc::scsi {
 
 inline constexpr uint32_t max_lun = 16383;  // The most that flat addressing can name.
 inline constexpr size_t max_candidates = 256;
+inline constexpr uint32_t default_max_commands = 8192;
 
 // Keeps each disk's reservations and saved mode pages.
 class StateStore {
@@ -90,7 +91,8 @@ public:
     using Done = std::function<void()>;
 
     // `parameter_buffers` gives write leases for all data that is not a disk's, and holds at least 1 MiB.
-    Server(Shard& shard, BufferSource& parameter_buffers, StateStore& store, std::string node_name);
+    Server(Shard& shard, BufferSource& parameter_buffers, StateStore& store, std::string node_name,
+           uint32_t max_commands = default_max_commands);
     // Close every nexus and remove every disk first, unless the shard will never turn again.
     ~Server();
 

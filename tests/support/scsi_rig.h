@@ -72,7 +72,8 @@ public:
     // Submits without running the shard.
     ScsiCommand& submit(ScsiRequest request) {
         ASSERT(is_open());
-        ScsiCommand& command = commands.emplace_back(shard_.run_queue(), *nexus_, commands.size(), std::move(request));
+        ScsiCommand& command =
+            commands.emplace_back(shard_.run_queue(), *nexus_, commands.size(), std::move(request));
         nexus_->submit(command);
         return command;
     }
@@ -138,7 +139,9 @@ public:
     static constexpr uint16_t iscsi_port = 1, other_iscsi_port = 2, srp_port = 3;
 
     explicit ScsiRig(uint32_t block_bytes = 512, uint64_t sectors = default_sectors,
-                     std::vector<std::byte> saved_state = {}) {
+                     std::vector<std::byte> saved_state = {},
+                     uint32_t max_commands = scsi::default_max_commands)
+        : server(shard, parameter_buffers, store, "node1", max_commands) {
         for (const uint16_t id : {iscsi_port, other_iscsi_port, srp_port}) server.add_port(port(id));
         add_disk(1, block_bytes, sectors, std::move(saved_state));
         for (const char host : {'a', 'b', 'c'}) {
@@ -223,7 +226,8 @@ public:
     std::string stored(uint64_t sector, uint64_t sectors = 1, uint64_t serial = 1) {
         std::string bytes;
         for (uint64_t i = 0; i < sectors; ++i)
-            bytes.append(reinterpret_cast<const char*>(disk(serial).medium->read(sector + i).data()), sector_bytes);
+            bytes.append(reinterpret_cast<const char*>(disk(serial).medium->read(sector + i).data()),
+                         sector_bytes);
         return bytes;
     }
 
@@ -233,7 +237,7 @@ public:
     MemoryStateStore store{shard.run_queue()};
     std::map<uint64_t, OrderedDisk> disks;
     std::list<ScsiLogin> logins;
-    scsi::Server server{shard, parameter_buffers, store, "node1"};
+    scsi::Server server;
 
 private:
     std::map<uint64_t, bool> removed_;
