@@ -64,6 +64,10 @@ class Array:
         for name, value in keys.items():
             self._change("target", "update", "--name", name, "--value", value)
 
+    def require_chap(self, user: str, secret: str) -> None:
+        output_of(self._tgtadm("account", "new", "--user", user, "--password", secret))
+        self._change("account", "bind", "--user", user)
+
     def url(self, lun: int = 1) -> str:
         """Straight to the server, through no cable."""
         return f"iscsi://127.0.0.1:{self.port}/{TARGET}/{lun}"

@@ -99,6 +99,17 @@ def run_detectmdisk(rig, seconds):
     return output_of(run([BIN / "svcctl", "--socket", rig.node.socket, "detectmdisk"], seconds)) is not None
 
 
+def test_an_array_is_reached_only_with_its_chap_secret_which_is_never_shown(make_rig):
+    rig = make_rig()
+    lun = rig.add_lun()
+    rig.array.require_chap("node", "the-right-secret")
+    for index, secret in enumerate(["the-right-secret", "the-wrong-secret"]):
+        rig.paths[index] = rig.paths[index].replace("//", f"//node%{secret}@")
+    rig.node.start()
+    assert list(rig.path_views(lun)) == rig.cables[:1]
+    assert "-secret" not in rig.node.log() + rig.node.svcctl("lsmdiskpath") + rig.node.svcctl("lseventlog")
+
+
 def test_our_own_vdisks_are_never_taken_as_mdisks(node):
     lun = node.provision()
     node.config["backend"]["paths"].append(node.url(lun))
