@@ -52,9 +52,10 @@ class Host:
         assert self.node.log().count("ended the session") == ends
 
     def iser_trace(self, script):
-        """What ib_iser says of each PDU while `script` runs."""
+        """What ib_iser says of each PDU while `script` runs, which must not open the disk for writing:
+        udev reads a disk after each writer closes it."""
         level = "/sys/module/ib_iser/parameters/debug_level"
-        return self.guest.sh(f"dmesg -C; echo 3 >{level}; {script}; echo 0 >{level}; dmesg")
+        return self.guest.sh(f"udevadm settle; dmesg -C; echo 3 >{level}; {script}; echo 0 >{level}; dmesg")
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +100,7 @@ def test_iser_verifies_at_every_size(guest, host, immediate_data, initial_r2t, i
     assert int(guest.sh(f"cat /sys/block/{Path(disk).name}/queue/max_sectors_kb")) * KIB > MIB
     host.verify(disk)
 
-    trace = host.iser_trace(f"sg_raw -s {128 * KIB} -i /dev/zero {disk} 2a 0 0 0 0 0 0 1 0 0")
+    trace = host.iser_trace(f"sg_raw --readonly -s {128 * KIB} -i /dev/zero {disk} 2a 0 0 0 0 0 0 1 0 0")
     assert total(r"imm\.data sz: (\d+)", trace) == immediate
     assert total(r"dseg_len (\d+)", trace) == data_out
     assert re.findall(r"WRITE tags.* unsol:(\d+)", trace) == [str(immediate + data_out)]
