@@ -98,7 +98,11 @@ Task<Outcome> KernelScsiPath::claim() {
     const auto disk = block_.disk();
     // A request's buffers are the kernel's until it gives up on it, so it should do that when we do.
     const std::string seconds = std::to_string(divide_up(timeouts_.io, second));
-    if (outcome.ok() && disk) co_await workers_.run([&] { disk->set_attribute("device/timeout", seconds); });
+    if (outcome.ok() && disk)
+        co_await workers_.run([&] {
+            disk->set_attribute("device/timeout", seconds);
+            disk->set_attribute("device/scsi_disk/" + disk->scsi_address + "/max_retries", "0");
+        });
     co_return outcome;
 }
 

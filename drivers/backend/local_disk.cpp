@@ -72,7 +72,9 @@ void inspect_block_device(LocalDisk& disk) {
 
     // A SCSI disk's place is .../hostH/.../targetH:C:T/H:C:T:L.
     std::error_code error;
-    for (const fs::path& part : fs::canonical(folder / "device", error))
+    const fs::path place = fs::canonical(folder / "device", error);
+    disk.scsi_address = place.filename();
+    for (const fs::path& part : place)
         if (part.string().starts_with("host") || part.string().starts_with("target"))
             disk.links.push_back(part);
 }

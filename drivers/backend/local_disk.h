@@ -38,6 +38,7 @@ struct LocalDisk {
     ino_t inode = 0;
     DiskInfo info;
     std::vector<std::string> links;
+    std::string scsi_address;  // H:C:T:L, if it is a SCSI disk.
 };
 
 }  // namespace svc::backend
