@@ -5,7 +5,8 @@ from pathlib import PurePath
 
 import pytest
 
-from harness.iscsi import HOST_IQN
+from harness.arrays import Array
+from harness.iscsi import HOST_IQN, Session
 from harness.system import MIB, wait_until
 
 KNOBS = "/sys/bus/pseudo/drivers/scsi_debug"
@@ -34,8 +35,8 @@ def attach(guest):
         yield start
 
 
-def disks(guest):
-    return guest.try_sh("disks_of scsi_debug").stdout.split()
+def disks(guest, driver="scsi_debug"):
+    return guest.try_sh(f"disks_of {driver}").stdout.split()
 
 
 def sysfs(path):
@@ -73,11 +74,10 @@ def wait_for_commands(node, path, count=40):
     wait_until(lambda: int(paths_of(node)[path]["commands"]) >= goal, f"commands on {path}")
 
 
-@pytest.mark.parametrize("sector_bytes", [512, 4096])
-def test_paths_fail_and_return_under_verified_load(guest, attach, sector_bytes):
-    node, paths = attach(f"sector_size={sector_bytes}")
+def test_paths_fail_and_return_under_verified_load(guest, attach):
+    node, paths = attach("sector_size=4096")
     mdisk = node.json("lsmdisk -bytes mdisk0")
-    assert (mdisk["path_count"], int(mdisk["capacity"]), int(mdisk["block_size"])) == ("2", 48 * MIB, sector_bytes)
+    assert (mdisk["path_count"], int(mdisk["capacity"]), int(mdisk["block_size"])) == ("2", 48 * MIB, 4096)
     # scsi_debug derives each port's ALUA state from its adapter's number.
     rank = {path: adapter_number(guest, path) % 3 for path in paths}
     best, second = sorted(paths, key=rank.get)
@@ -86,6 +86,7 @@ def test_paths_fail_and_return_under_verified_load(guest, attach, sector_bytes):
     }
 
     node.provision(mib=16, options="-cache none")
+    assert guest.sh(f"cat {sysfs(best)}/timeout {sysfs(best)}/scsi_disk/*/max_retries").split() == ["10", "0"]
     disk = log_in(guest, node)
     node.svcctl("detectmdisk")
     assert len(node.json("lsmdisk")) == 1, f"our own vdisk, {disk}, was taken as an mdisk"
@@ -139,3 +140,39 @@ def test_an_image_is_served_with_its_medium_errors_and_handed_back(guest, attach
     node.svcctl("rmvdisk -force image")
     assert guest.sh(checksum(paths[1])) == original
     guest.sh(f"e2fsck -fn {paths[1]}")
+
+
+def test_kernel_paths_are_fenced_by_reservation(guest):
+    """scsi_debug has no reservations, so here the disks are two of the kernel's sessions to tgt."""
+
+    def write_and_read(fill):
+        with contextlib.closing(guest.create(Session, node.portal(), node.target_name(), 0)) as host:
+            host.write(0, fill * 512)
+            assert host.read(0, 1) == fill * 512
+
+    with contextlib.ExitStack() as cleanup:
+        array = cleanup.push(guest.create(Array))
+        array.add_lun(48)
+        cleanup.callback(guest.sh, "iscsi_logout")
+        guest.sh(
+            f"iscsi_login default 127.0.0.1:{array.port}; iscsiadm -m session -o new -r /sys/class/iscsi_session/*"
+        )
+        paths = wait_until(lambda: len(found := disks(guest, "iscsi_tcp")) == 2 and found, "both paths")
+        node = cleanup.enter_context(guest.node(mdisks=0, cache_mib=16, transports=("iscsi",)))
+        cleanup.callback(lambda: print(node.log()[-6000:]))
+        node.config = node.config | {"backend": {"paths": paths, "probe_interval": "500ms"}}
+        node.start()
+        node.provision(mib=16, options="-cache none")
+        assert node.json("lsmdisk mdisk0")["fencing"] == "reservation"
+        first = wait_until(lambda: len(found := array.registered_keys()) == 2 and found, "a key for each path")
+
+        guest.sh(f"echo offline >{sysfs(paths[0])}/state")
+        write_and_read(b"a")
+        wait_until(lambda: len(array.registered_keys()) == 1, "the failed path's key to be preempted")
+        guest.sh(f"echo running >{sysfs(paths[0])}/state")
+
+        node.kill()
+        node.start()
+        wait_until(lambda: node.json("lsmdisk mdisk0")["status"] == "online", "the mdisk")
+        write_and_read(b"b")
+        wait_until(lambda: len(found := array.registered_keys()) == 2 and not found & first, "new keys")

@@ -1,6 +1,5 @@
 """What the system tests of the back end share."""
 
-import struct
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any
 import pytest
 
 from harness.array_rig import Rig
-from harness.arrays import Array
 from harness.oracle import SECTOR, Oracle
 from harness.relay import WRITES, Cable
 from harness.system import MIB, wait_until
@@ -72,9 +70,3 @@ def wait_for_writes(cable: Cable, lun: int = 1) -> None:
 def is_blank(file: Path) -> bool:
     """True if nothing was ever written to a sparse file."""
     return file.stat().st_blocks == 0
-
-
-def registered_keys(array: Array, lun: int = 1) -> set[int]:
-    with array.login(lun) as outsider:
-        data = outsider.execute(struct.pack(">B6xHx", 0x5E, 1024), data_in=1024)
-    return {key for (key,) in struct.iter_unpack(">Q", data[8 : 8 + int.from_bytes(data[4:8], "big")])}

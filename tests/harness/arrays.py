@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import struct
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -74,6 +75,11 @@ class Array:
 
     def login(self, lun: int = 1, **options: Any) -> Session:
         return Session(f"127.0.0.1:{self.port}", TARGET, lun, block_size=self.sector_bytes[lun], **options)
+
+    def registered_keys(self, lun: int = 1) -> set[int]:
+        with self.login(lun) as outsider:
+            data = outsider.execute(struct.pack(">B6xHx", 0x5E, 1024), data_in=1024)
+        return {key for (key,) in struct.iter_unpack(">Q", data[8 : 8 + int.from_bytes(data[4:8], "big")])}
 
     def _tgtadm(self, mode: str, operation: str, *words: object) -> "subprocess.CompletedProcess[str]":
         return run([*self._own_socket, "/usr/sbin/tgtadm", "--lld", "iscsi", "--mode", mode, "--op", operation, *words])

@@ -8,7 +8,6 @@ from harness import iscsi
 from harness.array_fixtures import (
     VDISK_SECTORS,
     is_blank,
-    registered_keys,
     verified_load,
     verify_on_array,
     wait_for_writes,
@@ -151,16 +150,16 @@ def test_old_keys_do_not_pile_up_and_outsiders_cannot_write(make_rig):
     rig = make_rig()
     lun, host_lun = start(rig)
     with verified_load(rig, host_lun):
-        first = registered_keys(rig.array)
+        first = rig.array.registered_keys()
         for cable in rig.cables:
             cable.cut()
             rig.wait_for_paths(lun, [cable], active=False)
             cable.mend()
             rig.wait_for_paths(lun)
     rig.wait_for_paths(lun)
-    wait_until(lambda: len(registered_keys(rig.array)) == 2, "one key for each path")
+    wait_until(lambda: len(rig.array.registered_keys()) == 2, "one key for each path")
     assert len(first) == 2
-    assert not first & registered_keys(rig.array)
+    assert not first & rig.array.registered_keys()
     assert rig.mdisk(lun)["fencing"] == "reservation"
     with rig.array.login(lun) as outsider, pytest.raises(ScsiError) as refused:
         outsider.write(0, bytes(512))

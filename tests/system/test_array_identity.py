@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from harness.array_fixtures import is_blank, registered_keys, verified_load
+from harness.array_fixtures import is_blank, verified_load
 from harness.arrays import Array
 from harness.system import BIN, KIB, MIB, output_of, run, wait_until
 
@@ -152,6 +152,6 @@ def test_an_imported_ext4_image_is_handed_back_with_the_same_checksum(make_rig, 
     assert rig.mdisk(lun)["mode"] == "unmanaged"
     assert sha256(file.read_bytes()) == sha256(original)
     output_of(run(["/sbin/e2fsck", "-fn", file]))
-    assert not registered_keys(rig.array, lun)
+    assert not rig.array.registered_keys(lun)
     with rig.array.login(lun) as owner:
         owner.write(0, original[: 4 * KIB])
