@@ -48,6 +48,7 @@ void FlowHeap::join(Flow** slot, Flow* one, Flow* other) {
         *slot = one;
         one->slot_ = slot;
         slot = &one->left_;
+        if (one->left_) one->left_->slot_ = &one->right_;
         one = std::exchange(one->right_, one->left_);
     }
     *slot = one ? one : other;

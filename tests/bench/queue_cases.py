@@ -106,7 +106,7 @@ def flooded_actuator(plan: Plan) -> list[Row]:
 def two_streams(plan: Plan) -> list[Row]:
     """A sequential stream on each actuator, with and without injection."""
     with _two_actuators(megabytes_per_second=20) as (rig, lun, url):
-        loads = [Load(url, "read", 64 * KIB, 80, offset, SPAN, sequential=True) for offset in (0, SPAN)]
+        loads = [Load(url, "read", 4 * KIB, 80, offset, SPAN, sequential=True) for offset in (0, SPAN)]
 
         def measure(inject: str) -> dict[str, float]:
             rig.node.svcctl("chmdisk -inject", inject, rig.mdisk(lun)["name"])

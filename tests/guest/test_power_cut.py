@@ -1,4 +1,7 @@
-"""Power cuts that reach the back end too: the mdisks are null_blk disks, whose write caches are volatile."""
+"""Power cuts that reach the back end too: the mdisks are null_blk disks, whose write caches are volatile.
+
+null_blk caches only the first writes to each of its pages, so each test takes new disks.
+"""
 
 import pytest
 
@@ -28,10 +31,11 @@ def disks(guest):
 
 def test_these_disks_keep_only_what_was_flushed(guest, disks):
     write = f"dd of={disks[0]} bs=512 iflag=fullblock oflag=direct count=1"
-    guest.sh(f"{write} conv=fsync < <(yes flushed); {write} < <(yes cached)")
-    assert guest.sh(f"head -n 1 {disks[0]}") == "cached"
+    guest.sh(f"{write} conv=fsync < <(yes flushed); {write} seek=8 < <(yes cached)")
+    words = f"head -c 8k {disks[0]} | tr -d '\\0' | grep -x -e flushed -e cached | uniq"
+    assert guest.sh(words).split() == ["flushed", "cached"]
     power_cycle(guest)
-    assert guest.sh(f"head -n 1 {disks[0]}") == "flushed"
+    assert guest.sh(words) == "flushed"
 
 
 @pytest.mark.parametrize("cache", ["readwrite", "none"])

@@ -221,9 +221,9 @@ TEST_CASE("Injection keeps both actuators busy under two sequential streams") {
     const auto total = [](int32_t inject) {
         Rig rig;
         Mdisk& mdisk = start_with_drive(rig, 2, {.merge = false, .inject = inject});
-        Flood lower(rig.shard, mdisk, {.depth = 80, .kib = 128, .sequential = true});
+        Flood lower(rig.shard, mdisk, {.depth = 80, .kib = 4, .sequential = true});
         Flood upper(rig.shard, mdisk,
-                    {.depth = 80, .kib = 128, .sequential = true, .first = upper_half, .owner = 2});
+                    {.depth = 80, .kib = 4, .sequential = true, .first = upper_half, .owner = 2});
         const auto rate = rates(rig, {&lower, &upper});
         CHECK((mdisk.status().injected > 0) == (inject != Tuning::inject_off));
         return rate[0] + rate[1];
@@ -304,7 +304,9 @@ TEST_CASE("Injected work is charged to its vdisk") {
     Flood shared(rig.shard, mdisk, {.owner = 2});
     Flood injected(rig.shard, mdisk, {.first = upper_half, .owner = 2});
     const auto rate = rates(rig, {&rival, &shared, &injected});
-    CHECK(rate[0] == Approx(rate[1] + rate[2]).epsilon(0.15));
+    // The second vdisk has an actuator to itself, so on the other it gets only the turns of overdue requests.
+    CHECK(rate[2] > rate[0]);
+    CHECK(rate[0] > 5 * rate[1]);
 }
 
 TEST_CASE("A vdisk that has had its share on one actuator is not starved on the other") {
