@@ -24,8 +24,8 @@ private:
     std::unique_ptr<std::byte, Unmap> address_{nullptr, Unmap{}};
 };
 
-// Has the kernel move the whole huge pages within `bytes` into such, which spares random access most of its TLB
-// misses. Only advice: the contents stay the same either way.
+// Has the kernel move the whole huge pages within `bytes` into such, which spares random access most of its
+// TLB misses. Only advice: the contents stay the same either way.
 void prefer_huge_pages(std::span<const std::byte> bytes);
 
 }  // namespace svc

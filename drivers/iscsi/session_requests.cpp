@@ -62,7 +62,9 @@ Header reply(Opcode opcode, uint32_t task_tag, auto response) {
     return header;
 }
 
-std::string_view text_of(const Header& header) { return {reinterpret_cast<const char*>(&header), sizeof header}; }
+std::string_view text_of(const Header& header) {
+    return {reinterpret_cast<const char*>(&header), sizeof header};
+}
 
 }  // namespace
 
@@ -83,8 +85,8 @@ void Session::on_request() {
 void Session::reject(RejectReason reason) { send(reply(Opcode::reject, no_tag, reason), text_of(request_)); }
 
 void Session::reject_damaged_pdu(const Header& header) {
-    part_with(reply(Opcode::reject, no_tag, RejectReason::data_digest_error), "the digest of its data was wrong",
-              text_of(header));
+    part_with(reply(Opcode::reject, no_tag, RejectReason::data_digest_error),
+              "the digest of its data was wrong", text_of(header));
 }
 
 void Session::on_nop() {

@@ -77,7 +77,7 @@ public:
     Adapter* adapter = nullptr;
     ConnectRequest request;
     uint32_t inline_bytes = max_inline_bytes;  // The longest inline message; `accept` may lower it.
-    CallbackOf<const char*> lost;  // If set, hears why the connection manager gave the link up.
+    CallbackOf<const char*> lost;              // If set, hears why the connection manager gave the link up.
 };
 
 // Stops listening when destroyed.

@@ -11,8 +11,9 @@ uint32_t CreditBudget::take(const std::string& initiator) {
     const uint32_t spare = free_ - (max_channels - channels_) * min_channel_credits;
     const auto found = taken_.find(initiator);
     const uint32_t host_free = max_host_credits - (found == taken_.end() ? 0 : found->second);
-    const uint32_t credits = std::clamp(std::min(min_channel_credits + spare / node_divisor, host_free / host_divisor),
-                                        min_channel_credits, max_channel_credits);
+    const uint32_t credits =
+        std::clamp(std::min(min_channel_credits + spare / node_divisor, host_free / host_divisor),
+                   min_channel_credits, max_channel_credits);
     if (credits > host_free) return 0;
     ++channels_;
     free_ -= credits;

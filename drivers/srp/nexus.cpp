@@ -34,9 +34,11 @@ void Nexus::admit_waiting() {
 
     for (auto& channel : std::exchange(waiting_, {})) {
         if (open_channels() == max_nexus_channels) {
-            channel->refuse({RejectReason::channel_limit,
-                             fmt::format("it has its {0} channels already, and they stay. To ask for no more, "
-                                         "add ch_count={0} to its add_target line", max_nexus_channels)});
+            channel->refuse(
+                {RejectReason::channel_limit,
+                 fmt::format("it has its {0} channels already, and they stay. To ask for no more, "
+                             "add ch_count={0} to its add_target line",
+                             max_nexus_channels)});
             continue;
         }
         OlderChannels older = open_channels() > 0 ? OlderChannels::kept : OlderChannels::none;

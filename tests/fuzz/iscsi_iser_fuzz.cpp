@@ -1,5 +1,5 @@
-// Any iSER messages, with any keys and addresses, while the adapter stalls and fails. The rigs check the rules
-// of the verbs and of transport.h, and that nothing is left over.
+// Any iSER messages, with any keys and addresses, while the adapter stalls and fails. The rigs check the
+// rules of the verbs and of transport.h, and that nothing is left over.
 #include "tests/fuzz/iscsi_script.h"
 #include "tests/unit/iscsi/iser_rig.h"
 

@@ -19,7 +19,9 @@ def power_cycle(guest):
 
 @pytest.fixture
 def disks(guest):
-    guest.sh("modprobe null_blk nr_devices=0; mountpoint -q /sys/kernel/config || mount -t configfs c /sys/kernel/config")
+    guest.sh(
+        "modprobe null_blk nr_devices=0; mountpoint -q /sys/kernel/config || mount -t configfs c /sys/kernel/config"
+    )
     for disk in DISKS:
         guest.sh(
             f"mkdir {SETTINGS}/{disk}; cd {SETTINGS}/{disk}; "

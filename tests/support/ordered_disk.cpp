@@ -26,7 +26,9 @@ void OrderedDisk::release() {
 // A sector is mapped from its first write until it is unmapped.
 void OrderedDisk::serve(BlockIo& io) {
     auto& written = medium->written;
-    const auto within = [&io](const auto& entry) { return entry.first >= io.sector && entry.first < io.end(); };
+    const auto within = [&io](const auto& entry) {
+        return entry.first >= io.sector && entry.first < io.end();
+    };
     if (!is_online || (io.operation != Operation::unmap && io.operation != Operation::query))
         return MemoryDisk::submit(io);
     if (io.operation == Operation::unmap) {

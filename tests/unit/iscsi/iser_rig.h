@@ -48,7 +48,8 @@ public:
     explicit IserHost(IserRig& rig, uint8_t greeting = invalidates) : rig_(rig) {
         rig.fabric.connect(*this, rig.address.port(), bytes_of(IserGreeting{.flags = greeting}));
     }
-    IserHost(IserRig& rig, Keys more, uint64_t isid = 1, uint8_t greeting = invalidates) : IserHost(rig, greeting) {
+    IserHost(IserRig& rig, Keys more, uint64_t isid = 1, uint8_t greeting = invalidates)
+        : IserHost(rig, greeting) {
         more.emplace_back("RDMAExtensions=Yes");
         ASSERT(ask(login_header(to_full_feature, isid), join(normal_login(more))).login_status() == 0);
     }
@@ -56,7 +57,8 @@ public:
     // Gives a request the next CmdSN.
     std::string encode(Header header, const std::string& data = {}, const IserHeader& iser = {}) {
         header.data_length.set(static_cast<uint32_t>(data.size()));
-        if (header.opcode() != Opcode::data_out) header.sn.set(header.immediate() ? command_sn_ : command_sn_++);
+        if (header.opcode() != Opcode::data_out)
+            header.sn.set(header.immediate() ? command_sn_ : command_sn_++);
         return string_of(bytes_of(IserHeaders{iser, header})) + data;
     }
 
@@ -98,7 +100,8 @@ public:
     }
 
     // Registers `contents` under `key`, and returns the header that offers it.
-    IserHeader offer(uint8_t valid, uint32_t key, const std::string& contents, uint32_t unsolicited_bytes = 0) {
+    IserHeader offer(uint8_t valid, uint32_t key, const std::string& contents,
+                     uint32_t unsolicited_bytes = 0) {
         regions[key].assign(bytes_in(contents).begin(), bytes_in(contents).end());
         IserHeader header;
         header.flags |= valid;

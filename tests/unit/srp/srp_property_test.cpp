@@ -47,8 +47,8 @@ public:
             injure(channel);
     }
 
-    // Long enough for stalled and broken channels to expire. On so small an adapter one of them can hold every
-    // completion slot, so they may have to do that one after another.
+    // Long enough for stalled and broken channels to expire. On so small an adapter one of them can hold
+    // every completion slot, so they may have to do that one after another.
     void calm_down() {
         for (int round = 0; round < 10; ++round) {
             target.release_held();
