@@ -43,7 +43,8 @@ int bind_to(rdma_cm_id& id, const Address& address) {
     const int number = errno;
     std::string why = errno_text(number);
     if (number == ENODEV || number == EADDRNOTAVAIL)
-        why = address.native ? "no RDMA device has that GID. Name one that 'ibstatus' shows"
+        why = address.native ? "no RDMA device has that GID on InfiniBand. Name one that 'ibstatus' shows, "
+                               "or an IP address for RoCE"
                              : "no RDMA device has that address. Name one of a port that 'rdma link' shows";
     if (number == EADDRINUSE) why = "another RDMA listener has that port. Stop it, or choose another port";
     throw Error("cannot listen for RDMA on {}: {}", address.text(), why);

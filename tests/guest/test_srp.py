@@ -4,7 +4,7 @@ import itertools
 import json
 import random
 import re
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -148,14 +148,13 @@ def test_commands_cut_off_on_several_channels_lose_nothing(guest, node, logs_out
 def test_a_host_with_many_processors_keeps_its_queue_depth_and_may_idle(guest, node, logs_out):
     before = port(node)
     log_in(guest, node, "ch_count=12")
-    assert guest.sh("cat /sys/class/infiniband_srp/*/device/host*/scsi_host/*/{ch_count,can_queue}").split() == [
-        "8",
-        "62",
-    ]
+    assert guest.sh("cat /sys/class/scsi_host/host*/{ch_count,can_queue}").split() == ["8", "62"]
 
     def probes_were_answered():
         """No request has run since the last transfers began."""
-        steps = [line.split() for line in guest.sh(f"{BIN}/svcctl --socket {node.socket} lstrace | tail -24").splitlines()]
+        steps = [
+            line.split() for line in guest.sh(f"{BIN}/svcctl --socket {node.socket} lstrace | tail -24").splitlines()
+        ]
         return all("rdma_dma" in step for step in steps) and sum("done" in step for step in steps) == 8
 
     wait_until(probes_were_answered, "a probe of each idle channel")
@@ -169,11 +168,12 @@ def test_ext4_survives_discard_resize_and_a_new_login(guest, node, logs_out):
     guest.sh(f"""
         head -c 3M /dev/urandom >/tmp/kept
         mkfs.ext4 -q -b 4096 {disk}; mount {disk} /fs
-        cp /tmp/kept /fs/kept; printf 'doomed%.0s' {{1..4096}} >/fs/doomed; sync -f /fs
+        cp /tmp/kept /fs/kept; head -c 3M <(yes doomed) >/fs/doomed; sync -f /fs
         filefrag -e /fs/doomed | awk '$1 == "0:" {{ print $4 + 0 }}' >/tmp/block""")
     doomed_block = f"dd if={disk} iflag=direct bs=4k count=1 skip=$(</tmp/block) status=none | tr -d '\\0'"
     assert guest.sh(doomed_block).startswith("doomed")
-    guest.sh("rm /fs/doomed; sync -f /fs; fstrim /fs")
+    # ext4 trims no run below the disk's granularity, nor blocks that the journal or a preallocation still holds.
+    guest.sh(f"rm /fs/doomed; umount /fs; mount {disk} /fs; fstrim /fs")
     assert guest.sh(doomed_block) == ""
 
     node.svcctl("expandvdisksize -size 32 -unit mb fs")
@@ -191,7 +191,7 @@ def test_what_srp_wrote_reads_back_over_iscsi_and_the_reverse(guest, node, disk)
     lba = next(fresh_mib) * 2048 + 1
     (guest.job / "there").write_bytes(there)
     guest.sh(f"dd if=/job/there of={disk} bs=1M seek={lba * 512} oflag=direct,seek_bytes")
-    with guest.create(Session, node.portal(), node.target_name(), 0) as session:
+    with closing(guest.create(Session, node.portal(), node.target_name(), 0)) as session:
         assert session.read(lba, 2048) == there
         session.write(lba, back)
     guest.sh(f"dd if={disk} of=/job/back bs=1M count=1 skip={lba * 512} iflag=direct,skip_bytes")
@@ -209,7 +209,9 @@ def test_an_unknown_host_sees_nothing_and_the_log_says_who_and_why(guest, node):
 
 def test_a_login_to_another_target_port_is_refused_with_the_right_one(guest, node):
     assert guest.try_sh(f"srp_login {node.portal('srp')} 1 2").returncode != 0
-    node.wait_for_log(f"asked for id_ext=0+1,ioc_guid=0+2, but this port is id_ext={node.json('lsnode')[0]['srp_id_ext']}")
+    node.wait_for_log(
+        f"asked for id_ext=0+1,ioc_guid=0+2, but this port is id_ext={node.json('lsnode')[0]['srp_id_ext']}"
+    )
 
 
 @pytest.mark.parametrize(
@@ -229,11 +231,11 @@ def test_a_node_that_cannot_listen_says_what_to_do(guest, address, wrapper, advi
         assert re.search(advice, node.log()), node.log()
 
 
-def test_the_kernel_takes_a_native_infiniband_listener(guest):
-    """Soft-RoCE carries no native login, so this is as far as one can be tested."""
+def test_a_native_infiniband_listener_on_roce_is_refused_with_advice(guest):
+    """The kernel binds a GID only on an InfiniBand port, so no native login can be tested here."""
     gid = guest.sh("cat /sys/class/infiniband/rxe0/ports/1/gids/0")
     with guest.node(mdisks=0, cache_mib=16) as node:
         node.config = node.config | {"listen": {"srp": [f"ib:[{gid}]:5555"]}}
-        node.start()
-        listeners = guest.sh("rdma resource show cm_id")
-        assert "state LISTEN ps IPoIB" in listeners, listeners
+        node.spawn()
+        assert node.wait_for_exit() == 1
+        assert "an IP address for RoCE" in node.log()
