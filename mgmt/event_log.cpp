@@ -7,6 +7,8 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "drivers/backend/events.h"
+#include "mgmt/events.h"
 
 namespace svc::mgmt {
 namespace {
@@ -21,6 +23,11 @@ std::string description_of(const EventKind& kind, std::string detail) {
     return detail.empty() ? kind.summary : fmt::format("{}: {}", kind.summary, detail);
 }
 
+// These tell of data that is gone. No later run would find that out again.
+bool outlasts_restart(const Event& event) {
+    return event.id == cache_lost.id || event.id == backend::events::disk_error.id;
+}
+
 }  // namespace
 
 std::string_view type_name(EventObject::Type type) {
@@ -30,7 +37,8 @@ std::string_view type_name(EventObject::Type type) {
 
 EventLog::EventLog(Store& store) : store_(store) {
     for (Event& event : load_all<Event>(store)) {
-        event.expired = event.alert && !event.fixed;
+        event.expired = event.alert && !event.fixed && !outlasts_restart(event);
+        if (event.unfixed()) unfixed_[{event.object.serial, event.id}] = event.serial;
         next_sequence_ = event.serial + 1;
         events_.emplace(event.serial, std::move(event));
     }

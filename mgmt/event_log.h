@@ -19,7 +19,7 @@ class EventLog final : public EventSink {
 public:
     static constexpr size_t capacity = 8192;
 
-    // The alerts of an earlier run expire: what is still wrong is raised again.
+    // The alerts of an earlier run expire, but for those of lost data: what is still wrong is raised again.
     explicit EventLog(Store& store);
     ~EventLog() override;
 

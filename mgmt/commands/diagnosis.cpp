@@ -39,6 +39,7 @@ Reply lseventlog(Job& job, const Arguments& arguments) {
     if (arguments.operand() && rows.empty())
         throw Refusal(Code::no_such_object, "The event {} does not exist", arguments.object());
     if (arguments.has("count")) {
+        if (arguments.has("filtervalue")) filter_rows(rows, arguments.text("filtervalue"));
         const size_t kept = std::min<size_t>(arguments.number("count", 1, UINT32_MAX), rows.size());
         rows.erase(rows.begin(), rows.end() - static_cast<ptrdiff_t>(kept));
     }
@@ -50,6 +51,7 @@ Reply cheventlog(Job& job, const Arguments& arguments) {
         throw Refusal(Code::unsuitable_object,
                       "The event {} is not an unfixed alert; see lseventlog -fixed no -message no",
                       arguments.text("fix"));
+    job.unlocked([&job] { job.events.flush(); });
     return {};
 }
 
@@ -73,13 +75,13 @@ Subject diagnosis_commands() {
             {
                 {"lseventlog",
                  "List the latest events, oldest first. An alert stays unfixed until its cause is gone or "
-                 "cheventlog "
-                 "marks it; at a restart it expires, and is raised again if it still holds.",
+                 "cheventlog marks it. At a restart it expires, unless it tells of lost data, and is raised "
+                 "again if it still holds.",
                  Role::monitor,
                  {{"alert", "yes|no", "Whether to list alerts; by default yes."},
                   {"message", "yes|no", "Whether to list messages; by default yes."},
                   {"fixed", "yes|no", "Whether to list fixed and expired alerts; by default yes."},
-                  {"count", "N", "Only the last N."}},
+                  {"count", "N", "Only the last N of those that match."}},
                  {"SEQUENCE_NUMBER", Need::optional},
                  lseventlog},
                 {"cheventlog",

@@ -203,6 +203,11 @@ void for_each_lun(const Job& job, const Vdisk& vdisk,
 // the cache's. The first drain spares hosts a removal that is bound to fail.
 void hand_back(Job& job, const Vdisk& vdisk, bool discard) {
     const Mdisk mdisk = as_unmanaged(job.take(job.config.mdisks.at(vdisk.image_mdisk)));
+    if (vdisk.corrupt && !discard)
+        throw Refusal(Code::unsuitable_object,
+                      "The vdisk {} may have lost writes, which its mdisk would not show; accept that with "
+                      "recovervdisk, or give -discardimage",
+                      vdisk.name);
     if (!discard) drain_image(job, vdisk);
     job.start_and_wait([&](Pending& pending) {
         for_each_lun(job, vdisk,

@@ -237,6 +237,17 @@ def test_an_image_with_writes_that_cannot_land_is_kept_unless_discarded(make_nod
     node.svcctl("rmvdisk -force -discardimage image")
 
 
+def test_an_image_that_lost_writes_is_not_handed_back_as_whole(make_node):
+    node = make_node(ups=True, mdisks=1, mdisk_mib=4)
+    import_image(node)
+    node.kill()
+    node.lose_memory()
+    node.start()
+    assert "recovervdisk" in node.refusal("rmvdisk -force image")
+    node.svcctl("recovervdisk image")
+    node.svcctl("rmvdisk -force image")
+
+
 @pytest.mark.parametrize("ups", [False, True])
 def test_losing_the_caches_memory_is_never_silent(make_node, ups):
     node = make_node(ups=ups)
@@ -248,7 +259,10 @@ def test_losing_the_caches_memory_is_never_silent(make_node, ups):
     node.start()
     assert any("memory was lost" in alert for alert in alerts(node))
     node.restart()
-    assert any("memory was lost" in row["description"] for row in node.json("lseventlog"))
+    (loss,) = node.json("lseventlog -fixed no -count 1 -filtervalue event_id=1002")
+    node.svcctl("cheventlog -fix", loss["sequence_number"])
+    node.kill()
+    node.start()
     assert node.vdisk("uncached")["status"] == "online"
     view = node.vdisk("v")
     assert (view["status"], view["fast_write_state"]) == (("offline", "corrupt") if ups else ("online", "empty"))
