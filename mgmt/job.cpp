@@ -15,9 +15,18 @@ Job::~Job() {
 
 void Job::claim(const Object& object, bool exclusive) {
     const auto [first, last] = node_.claims_.equal_range(object.serial);
-    for (auto other = first; other != last; ++other)
-        if (other->second.job != this && (exclusive || other->second.exclusive)) throw Busy{object.name};
-    claims_.push_back(node_.claims_.insert({object.serial, {this, exclusive}}));
+    Claim* own = nullptr;
+    for (auto other = first; other != last; ++other) {
+        if (other->second.job == this)
+            own = &other->second;
+        else if (exclusive || other->second.exclusive)
+            throw Busy{object.name};
+    }
+    // One claim an object, though a cluster's vdisk is asked for once for each of its hosts.
+    if (own != nullptr)
+        own->exclusive |= exclusive;
+    else
+        claims_.push_back(node_.claims_.insert({object.serial, {this, exclusive}}));
 }
 
 bool Job::has_claimed(const Object& object) const {
