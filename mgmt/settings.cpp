@@ -51,7 +51,15 @@ public:
 
     std::string disk_pattern() const {
         std::string pattern = text();
-        if (!backend::is_url(pattern)) pattern = (glob_escaped(directory_) / local_path()).lexically_normal();
+        if (!backend::is_url(pattern)) {
+            // As the name of a missing file, it would go into the log with its secret.
+            if (resembles_url(lower_case(pattern)))
+                throw Error(
+                    "looks like a mistyped URL; write iscsi://[user%secret@]host[:port]/target/lun, or start "
+                    "a "
+                    "file's path with ./");
+            pattern = (glob_escaped(directory_) / local_path()).lexically_normal();
+        }
         backend::check_pattern(pattern);
         return pattern;
     }
@@ -118,9 +126,15 @@ public:
 
 private:
     std::string local_path() const {
-        if (text().starts_with('~'))
-            throw Error("starts with ~, which only a shell expands; write it in full");
+        if (text().starts_with('~') || text().starts_with('$'))
+            throw Error("starts with {}, which only a shell expands; write it in full", text().front());
         return text();
+    }
+
+    static bool resembles_url(std::string_view text) {
+        if (text.starts_with('/') || text.starts_with('.')) return false;
+        const std::string_view first = text.substr(0, text.find('/'));
+        return text.starts_with("iscsi//") || first.find_first_of(":@") != std::string_view::npos;
     }
 
     // Only what the admin typed is a pattern, not the name of the folder that the file happens to be in.
@@ -214,10 +228,17 @@ std::string advice_for_unknown(const std::string& name) {
     return advice.empty() ? "; docs/configuration.md lists the keys" : advice;
 }
 
+// With its links resolved, so that "../state" is the same place by whichever way the file was named.
+std::filesystem::path directory_of(const std::string& path) {
+    const std::filesystem::path directory = std::filesystem::absolute(path).parent_path();
+    std::error_code absent;
+    const std::filesystem::path resolved = std::filesystem::canonical(directory, absent);
+    return absent ? directory : resolved;
+}
+
 class Reader {
 public:
-    explicit Reader(const std::string& path)
-        : path_(path), directory_(std::filesystem::absolute(path).parent_path()) {}
+    explicit Reader(const std::string& path) : path_(path), directory_(directory_of(path)) {}
 
     Settings read(const toml::table& document) {
         read_table(document, "");
@@ -304,6 +325,11 @@ std::string settings_summary(const Settings& settings) {
     for (const auto& address : settings.srp) text += fmt::format("srp {}\n", address.text());
     for (const std::string& path : settings.paths)
         text += fmt::format("path {}\n", backend::is_url(path) ? "(an iSCSI URL)" : path);
+    if (!settings.initiator_name.empty()) text += fmt::format("initiator_name {}\n", settings.initiator_name);
+    const backend::Timeouts& timeouts = settings.timeouts;
+    text +=
+        fmt::format("io_timeout {}ms\nno_path_timeout {}ms\nprobe_interval {}ms\n", timeouts.io / millisecond,
+                    timeouts.no_path / millisecond, timeouts.probe / millisecond);
     return text + "The file is valid.\n";
 }
 

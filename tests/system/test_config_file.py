@@ -42,6 +42,12 @@ def test_check_shows_what_it_read_and_creates_nothing(tmp_path):
     assert not (tmp_path / "state").exists()
 
 
+def test_a_link_to_the_files_directory_leads_to_the_same_state_dir(tmp_path):
+    (tmp_path / "node/etc").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("node/etc")
+    assert f"state_dir {tmp_path}/node/state\n" in output_of(check(tmp_path / "link", 'state_dir = "../state"'))
+
+
 def test_the_example_in_the_manual_is_valid(tmp_path):
     example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL)[1]
     output_of(check(tmp_path, example))

@@ -73,6 +73,9 @@ TEST_CASE("A mistake in the file is named, with its line and the way out", "[set
         {"[backend]\nio_timeout = 10", "with its unit"},
         {"[backend]\nio_timeout = \"nan s\"", "must be from"},
         {"[backend]\npaths = [\"~/disk\"]", "only a shell expands"},
+        {"[cache]\nmemory_dir = \"$XDG_RUNTIME_DIR\"", "only a shell expands"},
+        {"[backend]\npaths = \"iscsi:/u%secret@192.0.2.1/iqn.a:b/1\"", "mistyped URL"},
+        {"[backend]\npaths = \"u%secret@192.0.2.1/iqn.a:b/1\"", "mistyped URL"},
     };
     for (const auto& [text, reason] : cases) CHECK_THROWS_WITH(parse(text), Contains(reason));
 }
