@@ -41,7 +41,7 @@ const std::vector<Option>& listing_options() {
         {"nohdr", "", "Leave out the names of the fields."},
         {"bytes", "", "Print capacities in bytes."},
         {"filtervalue", "FIELD=VALUE",
-         "List only rows that match. Join conditions with `:`. A value may start or end with `*`, and `<`, "
+         "List only rows that match. Join conditions with `:`. In a value `*` stands for any text, and `<`, "
          "`<=`, `>` or `>=` may stand for `=`."},
     };
     return options;

@@ -1,4 +1,6 @@
 // -filtervalue.
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <compare>
 
@@ -24,11 +26,14 @@ std::vector<Condition> parse_conditions(std::string_view text) {
         const size_t relation = text.find_first_of(operators);
         if (relation == 0 || relation == std::string_view::npos)
             throw Refusal(Code::invalid_value, "-filtervalue needs FIELD=VALUE, not \"{}\"", text);
-        const size_t value =
-            relation + (text[relation] != '=' && text.substr(relation + 1, 1) == "=" ? 2 : 1);
+        const size_t value = relation + (text.substr(relation + 1, 1) == "=" ? 2 : 1);
         const size_t next_relation = text.find_first_of(operators, value);
-        size_t end = next_relation == std::string_view::npos ? text.size() : text.rfind(':', next_relation);
-        if (end == std::string_view::npos || end < value) end = text.size();
+        const size_t end =
+            next_relation == std::string_view::npos ? text.size() : text.rfind(':', next_relation);
+        if (end == std::string_view::npos || end < value)
+            throw Refusal(
+                Code::invalid_value,
+                "In \"{}\", put a colon between conditions, or * for a value's own <, > or =", text);
         conditions.push_back({std::string(trimmed(text.substr(0, relation))),
                               std::string(text.substr(relation, value - relation)),
                               std::string(trimmed(text.substr(value, end - value)))});
@@ -44,6 +49,16 @@ size_t column_of(const Row& row, const std::string& key) {
         names.emplace_back(field.name);
     }
     throw Refusal(Code::invalid_value, "This list has no field {}{}", key, suggestion(key, names));
+}
+
+// Only '*' is special: paths and descriptions hold the other characters that fnmatch would read.
+bool fits(const std::string& text, std::string_view pattern) {
+    std::string escaped;
+    for (const char letter : pattern) {
+        if (letter == '?' || letter == '[' || letter == '\\') escaped += '\\';
+        escaped += letter;
+    }
+    return fnmatch(escaped.c_str(), text.c_str(), 0) == 0;
 }
 
 std::strong_ordering compare(const Field& field, const Condition& condition) {
@@ -62,15 +77,13 @@ std::strong_ordering compare(const Field& field, const Condition& condition) {
     const bool exact = field.name.ends_with("name") && field.name != "iscsi_name";
     const std::string text = exact ? field.value : lower_case(field.value);
     const std::string pattern = exact ? condition.value : lower_case(condition.value);
-    const bool matches =
-        (pattern.ends_with('*') && text.starts_with(pattern.substr(0, pattern.size() - 1))) ||
-        (pattern.starts_with('*') && text.ends_with(pattern.substr(1)));
-    return matches ? std::strong_ordering::equal : text <=> pattern;
+    return fits(text, pattern) ? std::strong_ordering::equal : text <=> pattern;
 }
 
 bool meets(const Field& field, const Condition& condition) {
     const std::strong_ordering order = compare(field, condition);
     if (std::is_eq(order)) return condition.relation.ends_with('=');
+    if (field.value.empty()) return false;  // What is unset is neither less nor more.
     return condition.relation.starts_with(std::is_lt(order) ? '<' : '>');
 }
 

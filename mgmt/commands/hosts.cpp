@@ -46,6 +46,12 @@ void add_given_ports(Host& host, const Configuration& config, const Arguments& a
     for (const HostPort& port : given_ports(arguments)) {
         if (const Host* owner = config.host_with(port))
             throw Refusal(Code::bad_port_name, "The host {} already has the port {}", owner->name, port.name);
+        // Other lists are joined by colons, and this one would pass for a single name that no host has.
+        if (port.name.find(":iqn.") != std::string::npos && !arguments.has("force"))
+            throw Refusal(
+                Code::bad_port_name,
+                "\"{}\" looks like several names; put commas between them, or give -force if it is one",
+                port.name);
         host.ports.push_back(port);
     }
     if (host.ports.size() > max_ports_per_host)
@@ -219,7 +225,7 @@ Subject host_commands() {
     const Option mutual{
         "targetchapsecret", "SECRET",
         "For mutual CHAP: the secret that the node proves, with its own IQN as the CHAP name."};
-    const Option no_effect{"force", "", "Accepted, as SVC's clients send it; it changes nothing."};
+    const Option force{"force", "", "Even a name that looks like two IQNs joined by a colon."};
     return {"Hosts",
             {
                 {"mkhost",
@@ -233,7 +239,7 @@ Subject host_commands() {
                   {"iogrp", "GROUP", "The I/O group; there is one."},
                   {"type", "generic", "The only type."},
                   {"protocol", "scsi", "The only protocol."},
-                  no_effect},
+                  force},
                  {},
                  mkhost},
                 {"chhost",
@@ -249,7 +255,7 @@ Subject host_commands() {
                 {"addhostport",
                  "Give a host more ports.",
                  Role::administrator,
-                 {iscsi_names, srp_ids, no_effect},
+                 {iscsi_names, srp_ids, force},
                  {"HOST"},
                  addhostport},
                 {"rmhostport",

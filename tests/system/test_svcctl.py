@@ -38,6 +38,7 @@ def test_every_command_has_help_with_no_node():
     [
         (["lsvdsk"], "CMMVC7205E There is no command lsvdsk; did you mean lsvdisk?"),
         (["mkvdisk", "-mdiskgroup", "p"], "did you mean -mdiskgrp?"),
+        (["mkvdisk", "-rsize", "2%"], "CMMVC5709E -rsize is for thin vdisks"),
         (["lsnode"], "SVCCTL_SOCKET"),
         (["--socket", "/nonexistent/control.sock", "lsnode"], "start svcnode"),
         ([], "Usage:"),
@@ -135,6 +136,7 @@ def test_filters(lab):
         ("mkmdiskgrp -ext 16 -mdisk mdisk0", 5753),
         ("mkhost -iscsiname IQN.2026-12.TEST:HOST", 6578),
         ("mkhost -iscsiname myhost", 6578),
+        ("mkhost -iscsiname iqn.2026-12.test:a:iqn.2026-12.test:b", 6578),
         ("mkhost -srpid 1234", 6578),
         ("mkhost -name h", 5707),
         ("chhost host0", 5707),

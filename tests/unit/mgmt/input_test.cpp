@@ -141,12 +141,16 @@ TEST_CASE("Filters compare numbers as numbers and names exactly", "[filter]") {
     CHECK(kept_by("name=b").empty());
     CHECK(kept_by("name=a*:id>9") == "ab ");
     CHECK(kept_by("name=*b") == "ab ");
+    CHECK(kept_by("iscsi_name=*x:*") == "a ab ");
+    CHECK(kept_by("iscsi_name==i*b") == "ab ");
+    CHECK(kept_by("iscsi_name<z") == "a ab ");
+    CHECK(kept_by("name=?").empty());
     CHECK(kept_by("iscsi_name=IQN.x:b:id<=10") == "ab ");
     CHECK(kept_by("iscsi_name=") == "B ");
     CHECK(kept_by("capacity>=1g") == "a ab ");
     CHECK(kept_by("capacity>1g") == "ab ");
     CHECK(kept_by("capacity=2.00MB") == "B ");
-    for (const char* bad : {"", "name", "=a", "capacity>big", "nothing=1"})
+    for (const char* bad : {"", "name", "=a", "capacity>big", "nothing=1", "name=a,id=2", "id=>2"})
         CHECK_THROWS_AS(kept_by(bad), Refusal);
 }
 
