@@ -214,7 +214,7 @@ void IscsiPath::service(uint32_t events) {
 void IscsiPath::drop(const char* why) {
     if (!context_) return;
     const std::string_view text(why);
-    *fmt::format_to_n(error_.data(), error_.size() - 1, "{}", text.substr(0, text.find('\n'))).out = 0;
+    error_[text.substr(0, text.find('\n')).copy(error_.data(), error_.size() - 1)] = 0;
     watch_.reset();
     wait_cancel(flush_entry_);
     iscsi_destroy_context(std::exchange(context_, nullptr));

@@ -68,7 +68,9 @@ def test_what_is_negotiated_governs_every_transfer(node, log_in):
     }
 
     data = random.Random(1).randbytes(20 * KIB)
-    pdu = host.ask(host.write_command(1, 0, len(data), data[:511], False) + host.data_out(1, NO_TAG, 511, data[511:2048]))
+    pdu = host.ask(
+        host.write_command(1, 0, len(data), data[:511], False) + host.data_out(1, NO_TAG, 511, data[511:2048])
+    )
     for offset, length in [(2048, 8192), (10240, 8192), (18432, 2048)]:
         assert (pdu.opcode, pdu.offset, pdu.length) == (raw.R2T, offset, length)
         pdu = host.ask(host.data_out(1, pdu.transfer_tag, offset, data[offset : offset + length]))
@@ -195,7 +197,11 @@ def test_a_host_that_exceeds_its_window_gets_no_more_than_it(node, log_in):
     requests = [host.receive() for _ in range(WINDOW)]
     assert [(pdu.opcode, pdu.tag) for pdu in requests] == [(raw.R2T, tag) for tag in range(WINDOW)]
     echo = host.ping()
-    assert (echo.opcode, echo.expected_command_sn, echo.max_command_sn) == (raw.NOP_IN, first + WINDOW, first + WINDOW - 1)
+    assert (echo.opcode, echo.expected_command_sn, echo.max_command_sn) == (
+        raw.NOP_IN,
+        first + WINDOW,
+        first + WINDOW - 1,
+    )
     assert serves_a_newcomer(node)
 
 

@@ -114,7 +114,7 @@ struct Site {
 class Run {
 public:
     Run(Site& site, uint64_t seed)
-        : site_(site), model_(site.model), rig_(site.files, seed), group_(rig_.shard, extent_sectors) {
+        : model_(site.model), rig_(site.files, seed), group_(rig_.shard, extent_sectors) {
         for (const auto& medium : site.media) {
             MemoryDisk& mdisk = mdisks_.emplace_back(rig_.shard, mdisk_sectors, medium);
             mdisk.max_latency = 3 * millisecond;
@@ -241,7 +241,6 @@ private:
         rig_.start(*volume_, request);
     }
 
-    Site& site_;
     Model& model_;
     Rig rig_;
     std::list<MemoryDisk> mdisks_;
