@@ -1,6 +1,7 @@
 #include "cache/cache_memory.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -31,6 +32,20 @@ bool lock_patiently(int descriptor) {
     for (int tries = 0; tries < 1000; ++tries, usleep(10'000))
         if (flock(descriptor, LOCK_EX | LOCK_NB) == 0) return true;
     return false;
+}
+
+// Returns an errno. Huge pages made from one small page each take a fraction of the time of small ones.
+int allocate_anew(int descriptor, off_t bytes) {
+    struct statfs system {};
+    if (ftruncate(descriptor, 0) != 0 || ftruncate(descriptor, bytes) != 0 ||
+        fstatfs(descriptor, &system) != 0)
+        return errno;
+    if (system.f_type == TMPFS_MAGIC && system.f_bavail >= static_cast<uint64_t>(bytes / system.f_bsize)) {
+        for (off_t at = 0; at < bytes; at += huge_page_bytes)
+            if (const int error = posix_fallocate(descriptor, at, 1)) return error;
+        prefer_huge_pages(Mapping(bytes, MAP_SHARED, descriptor).bytes());
+    }
+    return posix_fallocate(descriptor, 0, bytes);
 }
 
 }  // namespace
@@ -96,9 +111,7 @@ uint64_t CacheMemory::file_bytes(uint64_t frames) const {
 void CacheMemory::create(uint64_t id, uint64_t frames) {
     // Allocated now, because running out later would be a SIGBUS.
     const uint64_t bytes = file_bytes(frames);
-    const int error =
-        ftruncate(file_.get(), 0) == 0 ? posix_fallocate(file_.get(), 0, static_cast<off_t>(bytes)) : errno;
-    if (error != 0) {
+    if (const int error = allocate_anew(file_.get(), static_cast<off_t>(bytes)); error != 0) {
         remove();
         throw Error(
             "cannot make {} MiB of cache memory at {} ({}); lower cache.size, or give cache.memory_dir more "

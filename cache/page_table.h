@@ -55,6 +55,11 @@ public:
         return page;
     }
 
+    // Before a `find` of each of these pages, so that their cache misses overlap.
+    void prefetch(uint64_t vdisk, uint64_t first, uint32_t count) {
+        for (uint32_t i = 0; i < count; ++i) __builtin_prefetch(bucket(vdisk, first + i));
+    }
+
     // An empty frame with one pin. The caller holds a credit, which is what guarantees that there is one.
     Page& take();
     // For recovery: the same, for one frame that is still free.

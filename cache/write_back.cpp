@@ -6,6 +6,20 @@
 #include "cache/events.h"
 
 namespace svc::cache {
+namespace {
+
+// Fetches what `install` will change while the checksum is computed. The frame itself will be the next
+// write's.
+[[gnu::always_inline]] inline void prefetch_for_replacing(const PageTable& table, const Page& old,
+                                                          bool with_frame) {
+    constexpr size_t line_bytes = 64;
+    old.prefetch_neighbours();
+    __builtin_prefetch(&table.memory().descriptor(table.frame_of(old)), 1);
+    if (!with_frame) return;
+    for (size_t at = 0; at < page_bytes; at += line_bytes) __builtin_prefetch(table.data_of(old) + at, 1);
+}
+
+}  // namespace
 
 WriteBack::WriteBack(const Backing& backing, Destager& destager)
     : backing_(backing),
@@ -21,6 +35,7 @@ void WriteBack::commit(const BlockIo& write) {
     const uint32_t count = write.data.page_count();
     std::array<Page*, max_io_pages>
         older;  // NOLINT(cppcoreguidelines-pro-type-member-init): too long to clear.
+    table_.prefetch(backing_.vdisk, first, count);
 
     for (uint32_t i = 0; i < count; ++i) {
         std::byte* data = write.data.pages[i];
@@ -30,6 +45,7 @@ void WriteBack::commit(const BlockIo& write) {
         fresh.index = first + i;
         older[i] = table_.find(backing_.vdisk, fresh.index);
         if (const Page* old = older[i]) {
+            prefetch_for_replacing(table_, *old, count == 1);
             for_each_run(old->valid & ~fresh.valid, [&](size_t offset, size_t bytes) {
                 std::memcpy(data + offset, table_.data_of(*old) + offset, bytes);
             });

@@ -33,6 +33,11 @@ public:
         previous_->next_ = other.previous_ = this;
     }
 
+    void prefetch_neighbours() const {
+        __builtin_prefetch(next_, 1);
+        __builtin_prefetch(previous_, 1);
+    }
+
 private:
     template <class, class>
     friend class List;

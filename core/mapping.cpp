@@ -8,8 +8,6 @@
 namespace svc {
 namespace {
 
-constexpr size_t huge_page_bytes = 2 << 20;
-
 // Free addresses, found by mapping more than is needed. Another thread may take them first, so only a hint.
 void* aligned_hint(size_t size) {
     size_t room = size + huge_page_bytes;

@@ -6,6 +6,8 @@
 
 namespace svc {
 
+inline constexpr size_t huge_page_bytes = 2 << 20;
+
 // Owns readable and writable memory from mmap. A large one is placed so that it can have huge pages.
 class Mapping {
 public:
