@@ -19,6 +19,10 @@ if(SVC_SANITIZE)
   add_compile_options(-fsanitize=${SVC_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SVC_SANITIZE})
 endif()
+if(SVC_SANITIZE MATCHES fuzzer)
+  # Tracing comparisons, UBSan's own among them, took half of the fuzzers' time.
+  add_compile_options(-fno-sanitize-coverage=trace-cmp)
+endif()
 include_directories(${CMAKE_SOURCE_DIR})
 
 find_package(PkgConfig REQUIRED)

@@ -6,7 +6,9 @@ namespace svc {
 
 PageBuffer::PageBuffer(size_t page_count)
     : mapping_(page_count * page_bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1), pages_(page_count) {
-    for (size_t i = 0; i < page_count; ++i) pages_[i] = &bytes()[i * page_bytes];
+    std::byte* const first = bytes().data();
+    std::byte** const pages = pages_.data();
+    for (size_t i = 0; i < page_count; ++i) pages[i] = first + i * page_bytes;
 }
 
 }  // namespace svc

@@ -47,7 +47,7 @@ public:
         switch (byte() % 4) {
             case 0: return rig.target.heal();
             case 1: return rig.pass_seconds(byte() % 16);
-            case 2: return Host(rig, {}, 2).send(request_header(Opcode::task_request, 0x85));
+            case 2: return Host(rig, {}, ++last_isid_).send(request_header(Opcode::task_request, 0x85));
             default: return rig.target.evict_all();
         }
     }
@@ -76,6 +76,7 @@ private:
     std::string payload() { return std::string(length(), 'u'); }
 
     FuzzedDataProvider input_;
+    uint64_t last_isid_ = 100;  // With an old one, a login would wait for the reset that it asked for.
 };
 
 }  // namespace svc::iscsi::testing
