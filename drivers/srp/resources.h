@@ -10,11 +10,11 @@
 namespace svc::srp {
 
 struct Resources {
-    Resources(rdma::Context& rdma_context, scsi::Target& scsi_target)
+    Resources(rdma::Context& rdma_context, scsi::Target& scsi_target, uint32_t max_requests)
         : context(rdma_context),
           shard(context.shard()),
           target(scsi_target),
-          requests(shard.run_queue(), total_credits * requests_per_credit),
+          requests(shard.run_queue(), max_requests),
           spills(shard.run_queue(), requests.capacity()),
           last_nexus_gone(shard.run_queue(), 0) {}
 

@@ -16,8 +16,9 @@ std::string add_target_line(const PortConfig& port) {
     return fmt::format("id_ext={:016x},ioc_guid={:016x},{}", port.id_ext, port.ioc_guid, destination);
 }
 
-Server::Server(rdma::Context& context, scsi::Target& target)
-    : resources_(std::make_unique<Resources>(context, target)) {}
+Server::Server(rdma::Context& context, scsi::Target& target, std::optional<uint32_t> max_requests)
+    : resources_(std::make_unique<Resources>(context, target,
+                                             max_requests.value_or(total_credits * requests_per_credit))) {}
 
 Server::~Server() = default;
 

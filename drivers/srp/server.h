@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -55,7 +56,8 @@ struct Resources;
 
 class Server {
 public:
-    Server(rdma::Context& context, scsi::Target& target);
+    // Only a test that never sends more may give `max_requests`; by default there is room for every credit.
+    Server(rdma::Context& context, scsi::Target& target, std::optional<uint32_t> max_requests = {});
     // Only after `stopped`, or before any host has logged in.
     ~Server();
 

@@ -7,6 +7,9 @@
 namespace svc::test {
 namespace {
 
+// A step sends one request at most. Pools of full size would cost ASan more than the input does.
+constexpr uint32_t max_steps = 200;
+
 // A key that no built command has names shared memory, which the input can fill with a descriptor table.
 class Peer final : public FakePeer {
 public:
@@ -23,13 +26,14 @@ private:
 
 class Session {
 public:
-    Session(const uint8_t* data, size_t size) : input_(data, size), rig_(input_.ConsumeIntegral<uint8_t>()) {
+    Session(const uint8_t* data, size_t size)
+        : input_(data, size), rig_(input_.ConsumeIntegral<uint8_t>(), {}, max_steps) {
         rig_.target.erratic = input_.ConsumeBool();
         for (int i = 0; i < 2; ++i) connect(false, valid_login());
     }
 
     void run() {
-        for (int steps = 0; steps < 200 && input_.remaining_bytes() > 0; ++steps) step();
+        for (uint32_t steps = 0; steps < max_steps && input_.remaining_bytes() > 0; ++steps) step();
         ASSERT(rig_.stops_clean());
     }
 

@@ -13,7 +13,9 @@ class SrpRig {
     std::unique_ptr<FakeFabric> unclaimed_fabric_ = std::make_unique<FakeFabric>();
 
 public:
-    explicit SrpRig(uint64_t seed = 1, std::optional<rdma::Adapter::Limits> limits = {}) : shard(seed) {
+    explicit SrpRig(uint64_t seed = 1, std::optional<rdma::Adapter::Limits> limits = {},
+                    std::optional<uint32_t> max_requests = {})
+        : shard(seed), server(context, target, max_requests) {
         if (limits) fabric.adapter_limits = *limits;
         server.listen({rdma::Address::parse("192.0.2.1", srp_ip_port), srp_ip_port, srp_ioc_guid, 1});
         server.listen(
@@ -49,7 +51,7 @@ public:
     FakeFabric& fabric = *unclaimed_fabric_;
     ScriptedTarget target{shard, fabric};
     rdma::Context context{shard, std::move(unclaimed_fabric_), target.pages()};
-    srp::Server server{context, target};
+    srp::Server server;
     std::list<SrpHost> hosts;
 };
 
