@@ -26,13 +26,14 @@ std::string chap_settings(const scsi::ChapSecrets& chap) {
     const auto set = [&lines](std::string_view key, std::string_view value) {
         lines += fmt::format("    iscsiadm \"$@\" -o update -n node.session.auth.{} -v {}\n", key, value);
     };
-    if (chap.host.empty()) return lines;
-    set("authmethod", "CHAP");
-    set("username", "\"$initiator\"");
-    set("password", "\"$CHAP_SECRET\"");
-    if (chap.target.empty()) return lines;
-    set("username_in", "\"$target\"");
-    set("password_in", "\"$TARGET_CHAP_SECRET\"");
+    // Empty values too, to replace what an earlier script left.
+    const bool one_way = !chap.host.empty();
+    const bool mutual = one_way && !chap.target.empty();
+    set("authmethod", one_way ? "CHAP" : "None");
+    set("username", one_way ? "\"$initiator\"" : "''");
+    set("password", one_way ? "\"$CHAP_SECRET\"" : "''");
+    set("username_in", mutual ? "\"$target\"" : "''");
+    set("password_in", mutual ? "\"$TARGET_CHAP_SECRET\"" : "''");
     return lines;
 }
 

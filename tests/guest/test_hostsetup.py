@@ -60,7 +60,10 @@ def test_running_it_again_changes_nothing(guest, node):
     assert {driver: disks(guest, driver) for driver in PATHS} == before
 
 
-def test_what_it_left_for_the_next_boot_logs_in_again(guest, node):
+def test_what_it_left_for_the_next_boot_logs_in_again_without_a_removed_secret(guest, node):
+    node.svcctl("chhost -notargetchapsecret host0")
+    (guest.job / "attach.sh").write_text(node.svcctl("hostsetup host0"))
+    attach(guest)
     guest.sh("udevadm settle; srp_logout; iscsiadm -m session --logout")
     guest.sh("$(sed -n 's/^ExecStart=//p' /etc/systemd/system/svcnode-srp-*.service)")
     guest.sh("iscsiadm -m node --loginall=automatic")
