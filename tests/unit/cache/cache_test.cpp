@@ -61,6 +61,20 @@ TEST_CASE_METHOD(Node, "A flush ends though its pages are rewritten without paus
     CHECK(flushed);
 }
 
+TEST_CASE_METHOD(Node, "A later write that becomes stable first does not end a flush", "[cache]") {
+    disk.max_latency = second;
+    write(volume, 0, 8, 0xaa);
+    bool flushed = false;
+    start(volume, {.operation = Operation::flush, .done = [&flushed](const Outcome&) { flushed = true; }});
+    shard.settle();
+    disk.max_latency = 0;
+    REQUIRE(write(volume, 800, 8, 0xbb, true) == Status::ok);
+    shard.settle();
+    CHECK_FALSE(flushed);
+    REQUIRE(shard.run_until([&flushed] { return flushed; }));
+    CHECK(holds(disk, 0, 0xaa));
+}
+
 TEST_CASE_METHOD(Node, "A sequential reader is read ahead of, in large requests", "[cache]") {
     for (uint64_t page = 0; page < 2000; ++page) read(volume, page * page_sectors, page_sectors);
     CHECK(volume.read_misses() == 3);
