@@ -76,6 +76,10 @@ class Relay:
         """States these limits in VPD page B0h, and refuses commands that exceed them."""
         self.order("limits", self._any_cable_to(array), transfer_sectors, unmap_sectors)
 
+    def allow_explicit_alua(self, array: Array) -> None:
+        """Lets SET TARGET PORT GROUPS change the states that `Cable.set_alua` gave."""
+        self.order("explicit", self._any_cable_to(array))
+
     def model_disk(
         self, array: Array, lun: int, actuators: int, seek_ms: float, megabytes_per_second: float, command_ms: float = 0
     ) -> None:
@@ -162,8 +166,8 @@ class Cable:
         self._order("alua", state, attention)
 
     def counts(self) -> Counter[str]:
-        """Since the start: `connections`, `task_management`, `answered` (by the relay), `held_writes`, and, of
-        writes whose sender had gone, `late_writes_landed` and `late_writes_refused`."""
+        """Since the start: `connections`, `task_management`, `answered` (by the relay), `fua_writes`, `held_writes`,
+        and, of writes whose sender had gone, `late_writes_landed` and `late_writes_refused`."""
         pairs = (word.split("=") for word in self._order("counts").split())
         return Counter({name: int(count) for name, count in pairs})
 

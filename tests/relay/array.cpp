@@ -109,6 +109,15 @@ std::optional<Answer> Array::refusal(const Pdu& command, uint16_t group) const {
     return std::nullopt;
 }
 
+bool Array::set_port_groups(const Pdu& command) {
+    const Cdb& cdb = command.header.cdb;
+    if (!explicit_alua || cdb[0] != op::maintenance_out || (cdb[1] & 0x1f) != 0x0a) return false;
+    for (size_t at = 4; at + 4 <= get_field(cdb, 6, 4); at += 4)
+        alua_states.at(static_cast<uint16_t>(get_field(command.body, at + 2, 2))) =
+            command.body.at(at) & 0x0f;
+    return true;
+}
+
 std::optional<Bytes> Array::own_data(const Header& command) const {
     const Cdb& cdb = command.cdb;
     if (cdb[0] == op::maintenance_in && (cdb[1] & 0x1f) == 0x0a && !alua_states.empty())
@@ -122,7 +131,7 @@ void Array::amend_inquiry(const Header& command, uint16_t group, Bytes& data) co
     const auto page = vpd_page_of(command.cdb);
     const bool alua = alua_states.contains(group);
     if (!page) {
-        if (alua) data.at(5) |= 0x10;  // TPGS: implicit.
+        if (alua) data.at(5) |= explicit_alua ? 0x30 : 0x10;  // TPGS.
         return;
     }
     data.resize(4 + get_field(data, 2, 2));

@@ -39,11 +39,14 @@ struct Fault {
 struct Array {
     std::map<uint16_t, uint8_t> alua_states;  // By target port group; each cable is a group of one port.
     uint64_t alua_announcements = 0;
+    bool explicit_alua = false;
     uint64_t max_transfer_sectors = 0, max_unmap_sectors = 0;  // 0: whatever the server says.
     std::map<uint8_t, Disk> disks;                             // By LUN.
 
     // Why the array would not run this command, arriving at this group.
     std::optional<Answer> refusal(const Pdu& command, uint16_t group) const;
+    // Runs the command if it is a SET TARGET PORT GROUPS that the array takes. Its data must be immediate.
+    bool set_port_groups(const Pdu& command);
     // Data for a command that the server does not know.
     std::optional<Bytes> own_data(const Header& command) const;
     // Adds what is modelled here to the server's whole answer to an INQUIRY.
@@ -51,7 +54,8 @@ struct Array {
 };
 
 namespace op {
-inline constexpr uint8_t inquiry = 0x12, unmap = 0x42, report_luns = 0xa0, maintenance_in = 0xa3;
+inline constexpr uint8_t inquiry = 0x12, unmap = 0x42, report_luns = 0xa0, maintenance_in = 0xa3,
+                         maintenance_out = 0xa4;
 }
 
 }  // namespace svc::relay

@@ -148,6 +148,7 @@ void Connection::on_command(Pdu& pdu) {
     const std::string lun_and_opcode = std::to_string(header.lun) + '.' + std::to_string(header.cdb[0]);
     ++cable_.counts["commands." + lun_and_opcode];
     cable_.counts["bytes." + lun_and_opcode] += header.expected_length.get();
+    if (is_write(header) && (header.cdb[1] & 0x08) != 0) ++cable_.counts["fua_writes"];
 
     task.data = array_.own_data(header);
     if (task.data) return replace_with_test_unit_ready(pdu);
@@ -171,6 +172,7 @@ std::optional<Answer> Connection::choose_answer(const Pdu& command) {
     }
     for (Fault& fault : cable_.faults)
         if (fault.strikes(cdb)) return fault.answer;
+    if (array_.set_port_groups(command)) return Answer{Answer::good, 0, 0};
     return array_.refusal(command, cable_.group);
 }
 

@@ -121,6 +121,8 @@ std::string Relay::obey(const std::string& order, const Numbers& numbers) {
         cable.faults.push_back(fault_from(numbers));
     } else if (order == "heal") {
         cable.faults.clear();
+    } else if (order == "explicit") {
+        cable.array->explicit_alua = true;
     } else if (order == "alua") {  // The state, whether to raise unit attentions.
         cable.array->alua_states[cable.group] = byte(1);
         cable.array->alua_announcements += numbers.at(2);

@@ -17,6 +17,7 @@ from harness.oracle import Oracle
 from harness.relay import LUNS_CHANGED_ATTENTION, UNKNOWN_COMMAND, WRITES, Alua
 from harness.system import wait_until
 
+MODE_SENSE = 0x5A
 SYNCHRONIZE_CACHE, RESERVE_IN, RESERVE_OUT, READ_CAPACITY = 0x35, 0x5E, 0x5F, 0x9E
 
 
@@ -95,20 +96,37 @@ def test_an_attention_that_comes_after_the_identity_was_read_has_it_read_again(m
     assert cable.commands([READ_CAPACITY]) >= asked + 2
 
 
-def test_a_restart_flushes_the_array_and_then_uses_fua(make_rig):
-    def flushes():
-        return sum(cable.commands([SYNCHRONIZE_CACHE]) for cable in rig.cables)
+def flushes(rig):
+    return sum(cable.commands([SYNCHRONIZE_CACHE]) for cable in rig.cables)
 
-    rig = make_rig()
-    lun, host_lun = start(rig)
-    before = flushes()
-    rig.node.kill()
-    rig.node.start()
-    rig.wait_for_paths(lun)
+
+def write_20_sectors(rig, host_lun):
     with rig.node.login(host_lun) as host:
         for lba in range(20):
             host.write(lba, bytes(512))
-    assert 1 <= flushes() - before <= 4  # It is sent again for each attention that it meets.
+
+
+def test_a_restart_flushes_the_array_and_then_uses_fua(make_rig):
+    rig = make_rig()
+    lun, host_lun = start(rig)
+    before = flushes(rig)
+    rig.node.kill()
+    rig.node.start()
+    rig.wait_for_paths(lun)
+    write_20_sectors(rig, host_lun)
+    assert 1 <= flushes(rig) - before <= 4  # It is sent again for each attention that it meets.
+    for cable in rig.cables:
+        assert cable.counts()["fua_writes"] == cable.commands(WRITES) > 0
+
+
+def test_an_array_that_promises_no_fua_is_flushed_after_each_write(make_rig):
+    rig = make_rig()
+    for cable in rig.cables:
+        cable.answer(UNKNOWN_COMMAND, opcodes=[MODE_SENSE])
+    _, host_lun = start(rig)
+    before = flushes(rig)
+    write_20_sectors(rig, host_lun)
+    assert flushes(rig) - before >= 20
 
 
 @pytest.mark.parametrize("ending", ["timeout", "kill -9"])
@@ -292,6 +310,22 @@ def test_alua_failover_and_failback(make_rig, attention):
         owner.set_alua(Alua.OPTIMIZED, attention)
         partner.set_alua(Alua.NON_OPTIMIZED, attention)
         only_carrier_is(owner, partner, ["optimized", "non-optimized"])
+
+
+def test_a_standby_port_is_made_active_only_when_no_other_is_left(make_rig):
+    rig = make_rig()
+    owner, standby = rig.cables
+    rig.relay.allow_explicit_alua(rig.array)
+    owner.set_alua(Alua.OPTIMIZED)
+    standby.set_alua(Alua.STANDBY)
+    lun = rig.add_lun()
+    rig.node.start()
+    with verified_load(rig, rig.vdisk_on(lun, "-cache none")) as load:
+        load.wait_for(200)
+        assert (rig.path_views(lun)[standby]["group"], standby.commands(WRITES)) == ("standby", 0)
+        owner.cut()
+        wait_for_writes(standby)
+        assert rig.path_views(lun)[standby]["group"] == "optimized"
 
 
 def test_lsmdiskpath_and_the_event_log_tell_what_happened(make_rig):
