@@ -36,7 +36,7 @@ function(svc_library name)
 endfunction()
 
 file(GLOB layers CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} core/CMakeLists.txt drivers/*/CMakeLists.txt
-     cache/CMakeLists.txt vdisk/CMakeLists.txt mgmt/CMakeLists.txt)
+     cache/CMakeLists.txt vdisk/CMakeLists.txt mgmt/group/CMakeLists.txt mgmt/CMakeLists.txt)
 foreach(layer ${layers})
   cmake_path(GET layer PARENT_PATH folder)
   add_subdirectory(${folder})

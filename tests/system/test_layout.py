@@ -14,6 +14,7 @@ MAY_INCLUDE = {
     "vdisk": (),
     "drivers/backend": (),
     "drivers/rdma": (),
+    "drivers/fabric": (),
     "drivers/scsi": (),
     "drivers/iscsi": TRANSPORT_NEEDS,
     "drivers/srp": TRANSPORT_NEEDS,

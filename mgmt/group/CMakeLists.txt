@@ -1,0 +1,1 @@
+svc_library(group svc_cache svc_scsi)
