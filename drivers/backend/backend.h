@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/block_device.h"
+#include "core/lease.h"
 #include "core/reactor.h"
 #include "drivers/backend/types.h"
 
@@ -20,6 +21,9 @@ struct BackendConfig {
     std::vector<std::string> paths;  // Absolute files, devices, globs of either, and iSCSI URLs.
     Timeouts timeouts;
     std::string initiator_name;  // By which iSCSI arrays know this node. If empty, made from `node_id`.
+    // Null for a single node, which keeps its disks to itself. In a cluster the disks are shared, `node_id` is
+    // `system_id` plus 1 to 8, and whatever changes a disk or its reservations waits while this is not valid.
+    Lease* lease = nullptr;
 };
 
 // For any thread. True if an entry of `paths` is a URL, and so must not be made absolute.
@@ -44,6 +48,16 @@ public:
     BlockDevice& device(uint64_t serial);
     void tune(uint64_t serial, const Tuning& tuning);
     MdiskStatus status(uint64_t serial) const;
+    // Another node has managed, imported, released or re-identified this mdisk. Its tuning is left alone.
+    void update(const MdiskRecord& record);
+    // From now on nothing is sent to an mdisk until what that node sent to it can no longer land. This holds
+    // for every mdisk in use, and for those added before the first `rescan`.
+    void fence(uint64_t node_id);
+    // The same for some. Serials that are unknown or unmanaged are passed over.
+    void fence(uint64_t node_id, const std::vector<uint64_t>& mdisks);
+    // False if a write that this node has given up, or that it has yet to fence, may still land there.
+    bool settled(uint64_t mdisk) const;
+    std::vector<uint64_t> unsettled() const;
     // Once, with the file that holds the buffers. If the process is killed, that file stays open, and so
     // locked, for as long as a read of ours can still land in it.
     void keep_open(int descriptor);

@@ -25,7 +25,7 @@ uint32_t tag_of(uint64_t system_id, uint64_t node_id) {
 }  // namespace
 
 Registry::Registry(Shard& home, uint64_t system_id, uint64_t node_id, const Timeouts& limits,
-                   std::vector<std::unique_ptr<PathSource>> sources)
+                   std::vector<std::unique_ptr<PathSource>> sources, Lease* /*shared_under*/)
     : RouteHost(home, limits),
       system_id_(system_id),
       node_tag_(tag_of(system_id, node_id)),

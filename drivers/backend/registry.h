@@ -7,6 +7,7 @@
 #include <memory>
 #include <set>
 
+#include "core/lease.h"
 #include "drivers/backend/mdisk.h"
 
 namespace svc::backend {
@@ -40,11 +41,16 @@ struct DiskSample {
 class Registry final : private RouteHost {
 public:
     Registry(Shard& home, uint64_t system_id, uint64_t node_id, const Timeouts& limits,
-             std::vector<std::unique_ptr<PathSource>> sources);
+             std::vector<std::unique_ptr<PathSource>> sources, Lease* shared_under = nullptr);
 
     Mdisk& add(const MdiskRecord& record);
     void remove(uint64_t serial);
     Mdisk& mdisk(uint64_t serial) const;
+    void update(const MdiskRecord& record);
+    void fence(uint64_t node_id);
+    void fence(uint64_t node_id, const std::vector<uint64_t>& mdisks);
+    bool settled(uint64_t mdisk) const;
+    std::vector<uint64_t> unsettled() const;
 
     Task<std::vector<MdiskRecord>> rescan();
     // One for each path, for they may not all lead to one disk.
