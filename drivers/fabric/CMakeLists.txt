@@ -1,0 +1,5 @@
+find_package(OpenSSL REQUIRED GLOBAL)
+pkg_check_modules(libfabric REQUIRED libfabric>=1.17)
+# Only libfabric's headers: see library.h.
+svc_library(fabric svc_core OpenSSL::Crypto ${CMAKE_DL_LIBS})
+target_include_directories(svc_fabric PUBLIC ${libfabric_INCLUDE_DIRS})

@@ -1,0 +1,1 @@
+#include "drivers/fabric/partner_link.h"
