@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,11 @@ namespace svc::scsi {
 inline constexpr uint32_t max_lun = 16383;  // The most that flat addressing can name.
 inline constexpr size_t max_candidates = 256;
 inline constexpr uint32_t default_max_commands = 8192;
+
+// Each node is one target port group, whose number is the node's. Its relative ports are its own 255.
+constexpr uint16_t first_relative_port(uint32_t node) { return static_cast<uint16_t>((node - 1) * 256 + 1); }
+constexpr uint16_t node_of_port(uint16_t relative_port) { return relative_port / 256 + 1; }
+inline constexpr uint16_t max_ports_per_node = 255;
 
 // Keeps each disk's reservations and saved mode pages.
 class StateStore {
@@ -96,6 +102,7 @@ public:
     // Close every nexus and remove every disk first, unless the shard will never turn again.
     ~Server();
 
+    // This node's own. A router learns the partner's.
     void add_port(const TargetPort& port);
 
     // Throws `Error`, and adds nothing, if the saved state is damaged or from a newer version.
@@ -103,6 +110,9 @@ public:
     // Unmaps it from every host at once. Done when nothing here uses its device or buffers any more; only
     // then may its serial be added again.
     void remove_disk(uint64_t serial, Done done);
+    // On a node that does not own the disk: what the owner has stored, or no bytes for the defaults. Throws as
+    // `add_disk` does, and then changes nothing.
+    void replace_saved_state(uint64_t serial, std::span<const std::byte> state);
     // Call these once the device reports the change. Hosts get a unit attention.
     void disk_resized(uint64_t serial);
     void disk_cache_mode_changed(uint64_t serial);
@@ -130,6 +140,7 @@ public:
     Nexus* open_nexus(const InitiatorPort& initiator, const TargetPort& port, Callback evict) override;
 
 private:
+    friend class Router;
     std::unique_ptr<Inventory> inventory_;
 };
 
