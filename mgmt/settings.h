@@ -13,8 +13,17 @@
 
 namespace svc::mgmt {
 
+struct EtcdSettings {
+    std::vector<std::string> endpoints;  // Each as "http://host:port" or "https://host:port".
+    std::string ca_file;                 // Empty: the system's authorities.
+    std::string cert_file;
+    std::string key_file;
+};
+
 // Every path in it is absolute.
 struct Settings {
+    bool clustered() const { return !etcd.endpoints.empty(); }
+
     std::string name = "node1";
     std::string system_name;
     std::string state_dir;
@@ -31,6 +40,14 @@ struct Settings {
     std::vector<std::string> paths;
     backend::Timeouts timeouts;
     std::string initiator_name;  // Empty: the back end makes one up.
+
+    // A single node ignores the rest. In a cluster, both addresses are set.
+    EtcdSettings etcd;
+    uint32_t io_group = 0;
+    Nanos lease = 2 * second;
+    std::optional<SocketAddress> fabric_listen;
+    std::optional<SocketAddress> fabric_advertise;  // What the partner connects to; never a wildcard.
+    std::string fabric_provider = "tcp";
 };
 
 // Both throw Error, which names the file, the line and the key of every mistake.

@@ -1,4 +1,4 @@
-// The store of a node that is a system of its own.
+// A single node's store, and a cluster node's local copy.
 #include <fcntl.h>
 #include <sqlite3.h>
 #include <sys/stat.h>
@@ -14,7 +14,9 @@ namespace svc::mgmt {
 namespace {
 
 // Of the table and of every record in it.
-constexpr int format_version = 1;
+constexpr int single_format = 1;
+// The same table with a membership record, so that releases without clusters refuse it.
+constexpr int cluster_format = 2;
 
 // SQLite checks its own structure, but would not notice a wrong digit in an extent's address.
 uint32_t checksum(std::string_view record) { return crc32c(std::as_bytes(std::span(record))); }
@@ -29,7 +31,7 @@ void create_for_owner(const std::string& path) {
 
 class SqliteStore final : public Store {
 public:
-    explicit SqliteStore(std::string path) : path_(std::move(path)) {
+    SqliteStore(std::string path, bool clustered) : path_(std::move(path)) {
         create_for_owner(path_);
         sqlite3* database = nullptr;
         const int opened = sqlite3_open_v2(path_.c_str(), &database, SQLITE_OPEN_READWRITE, nullptr);
@@ -37,9 +39,14 @@ public:
         check(opened);
         sqlite3_busy_timeout(database, 10'000);  // Someone may be looking, or taking a backup.
         const int version = std::stoi(query("PRAGMA user_version"));
-        if (version > format_version)
+        if (version > cluster_format)
             throw Error("{} has format {}, and this svcnode reads only up to {}; run the newer svcnode",
-                        path_, version, format_version);
+                        path_, version, cluster_format);
+        if (version == cluster_format && !clustered)
+            throw Error(
+                "{} belongs to a node of a cluster, which would destroy data if it ran by itself; put "
+                "cluster.etcd back in the configuration file, or give a new system an empty state_dir",
+                path_);
         if (const std::string verdict = query("PRAGMA integrity_check(1)"); verdict != "ok")
             throw Error("{} is damaged ({}); restore it from a backup", path_, verdict);
         execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
@@ -47,14 +54,23 @@ public:
     }
 
     std::vector<std::string> load(std::string_view kind) override {
-        const std::lock_guard lock(mutex_);
-        const Statement select = prepare("SELECT record, checksum FROM records WHERE kind = ?1 ORDER BY key");
-        bind(select, 1, kind);
         std::vector<std::string> records;
-        while (step(select))
-            if (checksum(records.emplace_back(text_of(select))) != sqlite3_column_int64(select.get(), 1))
+        for (auto& [key, record] : load_by_key(kind)) records.push_back(std::move(record));
+        return records;
+    }
+
+    std::map<uint64_t, std::string> load_by_key(std::string_view kind) override {
+        const std::lock_guard lock(mutex_);
+        const Statement select = prepare("SELECT record, checksum, key FROM records WHERE kind = ?1");
+        bind(select, 1, kind);
+        std::map<uint64_t, std::string> records;
+        while (step(select)) {
+            std::string record = text_of(select);
+            if (checksum(record) != sqlite3_column_int64(select.get(), 1))
                 throw Error("{} is damaged (a {} record fails its checksum); restore it from a backup", path_,
                             kind);
+            records.emplace(sqlite3_column_int64(select.get(), 2), std::move(record));
+        }
         return records;
     }
 
@@ -73,6 +89,8 @@ public:
                     check(sqlite3_bind_int64(statement.get(), 4, checksum(*change.record)));
                 }
                 step(statement);
+                if (change.kind == membership_kind)
+                    execute(fmt::format("PRAGMA user_version = {}", change.record ? cluster_format : single_format));
             }
             execute("COMMIT");
         } catch (const Error&) {
@@ -90,7 +108,7 @@ private:
                                   checksum INTEGER NOT NULL, PRIMARY KEY (kind, key));
             PRAGMA user_version = {};
             COMMIT)sql",
-                            format_version));
+                            single_format));
     }
 
     void check(int result) const {
@@ -140,8 +158,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Store> open_sqlite_store(const std::string& path) {
-    return std::make_unique<SqliteStore>(path);
+std::unique_ptr<Store> open_sqlite_store(const std::string& path, bool clustered) {
+    return std::make_unique<SqliteStore>(path, clustered);
 }
 
 }  // namespace svc::mgmt
