@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "cache/cache_memory.h"
+#include "cache/mirror.h"
 #include "cache/volume.h"
 
 namespace svc::cache {
@@ -19,6 +20,13 @@ namespace svc::cache {
 class Cache {
 public:
     Cache(Shard& shard, CacheMemory& memory);
+    // For a pair: volumes start idle, and the mirror recovers. Throws Error if the memory is smaller than
+    // `CacheMemory::min_pair_bytes`.
+    Cache(Shard& shard, CacheMemory& memory, Link& link);
+
+    Mirror& mirror();
+    // With a UPS, FUA and flushes ask no more than a plain write does, while a volume is in write-back.
+    void set_power_protected(bool on);
 
     // `lower` is a managed vdisk's device, or an image-mode mdisk, and must outlive the volume.
     Volume& add_volume(BlockDevice& lower, const VolumeOptions& options);
@@ -38,6 +46,8 @@ public:
 
     // Write leases for commands' parameter data, which never wait for a back end.
     BufferSource& parameter_buffers() { return parameter_leases_; }
+    // In a pair, the same for tasks that go to the partner. They never wait for its cache either.
+    BufferSource& forward_buffers();
 
     uint64_t dirty_pages() const;
     // Frames that are dirty or leased.

@@ -1,8 +1,8 @@
 // The cache's frames and their descriptors, in a shared-memory file that outlasts the process.
 //
-// Management keeps one number for it, the ID of the cache that may hold dirty data, or 0:
-//   start   construct with that number; apply `lost()`; store `id()`; only then `Cache::recover`
-//   stop    if `Cache::drain` succeeded: stop the shard, store 0, `remove()`
+// Management keeps two numbers for it: the ID of the cache that may hold dirty data, or 0, and a floor.
+//   start   construct with those; apply `lost()`; store `id()`; recover; store `floor()`; only then serve
+//   stop    if `Cache::drain` succeeded: stop the shard, store ID 0, `remove()`
 //           if not, or on SIGPWR:        stop the shard, `dump()`, `remove()`
 #pragma once
 
@@ -21,6 +21,7 @@ namespace svc::cache {
 class CacheMemory {
 public:
     static constexpr uint64_t min_bytes = 4 << 20;
+    static constexpr uint64_t min_pair_bytes = 8 << 20;
     static constexpr uint64_t max_bytes = uint64_t{4} << 40;
 
     struct Options {
@@ -28,6 +29,9 @@ public:
         std::string dump_path;    // In `state_dir`.
         uint64_t bytes = 0;       // A cache that is kept or restored keeps its old size until a clean stop.
         uint64_t dirty_id = 0;
+        uint64_t floor = 0;  // Memory or a dump that has seen fewer writes is an old copy.
+        // For a pair, whose other cache may have the data: a damaged or stale file is renamed, not refused.
+        bool set_aside = false;
     };
 
     // Opens the memory that the last run left, or restores its dump, or makes new memory. Throws Error.
@@ -36,6 +40,10 @@ public:
     uint64_t id() const { return header_->id; }
     // The last run may have held dirty data, and neither its memory nor a dump is left.
     bool lost() const { return options_.dirty_id != 0 && options_.dirty_id != id(); }
+    // Why a file was set aside, and under which name; else empty.
+    const std::string& set_aside_reason() const { return set_aside_reason_; }
+    // Recovery raises it. It then stands still, so any thread may ask.
+    uint64_t floor() const { return options_.floor; }
     // Saves the dirty frames durably. Throws Error, and the memory is then still whole.
     void dump() const;
     // Durably. A dump must be gone before the first destage, or it could later bring old data back.
@@ -75,6 +83,7 @@ private:
     bool restore();
 
     Options options_;
+    std::string set_aside_reason_;
     FileDescriptor file_;
     Mapping mapping_;
     Header* header_ = nullptr;

@@ -55,6 +55,15 @@ public:
     // Turning the cache off drains it first, and changes nothing if that fails.
     void set_cached(bool cached, Done done);
 
+    // In a pair, a volume serves only between these two, and is idle otherwise: requests fail as offline.
+    // Adopts the vdisk's copies as dirty pages.
+    void take_over();
+    // Refuses new requests, waits for the others, drains or discards, waits until the partner has dropped its
+    // copies, and forgets the clean pages. If the drain fails, it serves again.
+    void stand_down(bool discard, Done done);
+    // Whatever the mirror says, until it stands down.
+    void set_write_through(bool on);
+
 private:
     friend class Cache;
     struct Control;

@@ -54,6 +54,9 @@ public:
     // Takes what `Allocator::plan` made of the current placement, once that is stored. Safe under I/O.
     void grow(const Placement& placement);
     BlockDevice& device() { return journal_; }
+    // Before another node changes the vdisk: once no request is in flight, drops all that has been read of the
+    // map and the journal. `done` runs from the run queue. One call at a time.
+    void forget(Callback done);
 
 private:
     MdiskGroup& group_;
