@@ -45,7 +45,9 @@ struct Record {
     // The back end holds every acknowledged write, and the arbiter every reservation, so any node can serve.
     bool drained = true;
     bool ups = false;  // Writes were acknowledged by a node with `ups = true`.
-    Nanos lease = 0;   // The longest that a listed node can hold.
+    // The listed node has just deposed another, whose lease may not have run out.
+    bool contested = false;
+    Nanos lease = 0;  // The longest that a listed node can hold.
 };
 
 }  // namespace svc::group
