@@ -1,0 +1,49 @@
+// Looks after the sockets on which the tcp provider waits for a connection request. Left alone,
+// libfabric 1.17 reads them in blocking mode, so half a request stops the shard for good, and it keeps silent
+// ones for ever.
+//
+// It has no call that lists them, but they are the members of its event queue's epoll set, which /proc shows.
+#pragma once
+
+#include <vector>
+
+#include "core/file_descriptor.h"
+#include "core/shard.h"
+
+namespace svc::fabric {
+
+class Lobby {
+public:
+    static constexpr size_t capacity = 32;
+
+    // Throws Error.
+    Lobby(Shard& shard, int epoll, Nanos patience);
+
+    // After every call that runs the event queue: one call accepts a socket, and the next may read it.
+    void inspect();
+    // The provider closes them when it next runs.
+    void dismiss_all();
+
+private:
+    struct Member {
+        int descriptor;
+        uint64_t inode;
+        bool operator==(const Member&) const = default;
+    };
+    struct Caller {
+        Member socket;
+        Nanos deadline;
+    };
+
+    std::vector<Member> members() const;
+    void admit(Member member);
+
+    Shard& shard_;
+    Nanos patience_;
+    FileDescriptor listing_;
+    std::vector<Member> known_;
+    std::vector<Caller> callers_;  // Oldest first.
+    Timer timer_;
+};
+
+}  // namespace svc::fabric
