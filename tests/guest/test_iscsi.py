@@ -137,7 +137,7 @@ def test_tcp_verifies_with_both_digests_and_mutual_chap(node, host):
 def test_discovery_fails_if_either_side_has_the_wrong_secret(guest, node, host, transport, interface):
     for wrong in ("secret", "target_secret"):
         host.configure(mutual_chap(node, **{wrong: "some-other-secret"}) | {"discovery.sendtargets.reopen_max": 0})
-        done = guest.try_sh(f"iscsiadm -m discovery -t sendtargets -I {interface} -p {node.portal(transport)}")
+        done = guest.try_sh(f"iscsi_discover {interface} {node.portal(transport)}")
         assert done.returncode != 0
         assert node.target_name() not in done.stdout
         assert "auth" in done.stderr.lower()

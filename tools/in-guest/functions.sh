@@ -43,8 +43,25 @@ srp_logout() {
 
 has_no_adapter() { ! grep -qsx "$1" /sys/class/scsi_host/host*/proc_name; }
 
+# iscsi_discover iser|default ADDRESS:PORT [OPTION...]
+# Over iSER, iscsiadm overlooks an answer that arrives before the kernel has acknowledged the request, and waits
+# until the connection ends. A node in this guest can be that quick, unless iscsiadm outranks it on one processor.
+iscsi_discover() {
+    local status=0
+    confine_nodes 1
+    taskset 1 chrt --fifo 1 iscsiadm -m discovery -t sendtargets -I "$1" -p "${@:2}" || status=$?
+    confine_nodes ffffffff
+    return $status
+}
+
+# confine_nodes PROCESSOR_MASK. taskset gives up at a thread that has just ended, but the one for I/O is older.
+confine_nodes() {
+    local node
+    for node in $(pidof svcnode); do taskset --all-tasks --pid "$1" "$node" &>/dev/null || true; done
+}
+
 # iscsi_login iser|default ADDRESS:PORT
-iscsi_login() { iscsiadm -m discovery -t sendtargets -I "$1" -p "$2" --login; }
+iscsi_login() { iscsi_discover "$1" "$2" --login; }
 
 # Ends every iSCSI and iSER session, and forgets what was discovered.
 iscsi_logout() {
