@@ -207,6 +207,15 @@ class Node:
         """The detailed view, with sizes in bytes."""
         return dict(self.json("lsvdisk -bytes", name)[0])
 
+    def wait_for_mdisks(self, count: int) -> None:
+        """A scan gives up on a disk that is slow to answer, and only another scan adopts it."""
+
+        def found() -> bool:
+            self.svcctl("detectmdisk")
+            return len(self.json("lsmdisk")) >= count
+
+        wait_until(found, f"{count} mdisks")
+
     def provision(
         self, name: str = "vdisk0", mib: int = 64, options: str = "", host_options: str = f"-iscsiname {HOST_IQN}"
     ) -> int:

@@ -1,5 +1,6 @@
 """What an array says decides what the node does: busy answers, medium errors, sector sizes and limits."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,6 +14,7 @@ from harness.system import KIB, MIB, wait_until
 
 BAD_SECTOR = 1003
 MEDIUM_ERROR_KEY = 3
+TRICKLE_PER_SECOND = 16  # Writes that the cache sends however little it has gathered.
 
 
 def connections(rig):
@@ -137,10 +139,11 @@ def test_sequential_small_writes_reach_the_array_as_large_ones(make_rig):
     lun = rig.add_lun()
     rig.node.start()
     host_lun, oracle = rig.vdisk_on(lun), Oracle(VDISK_SECTORS)
-    before = sum(cable.commands(WRITES) for cable in rig.cables)
+    before, began = sum(cable.commands(WRITES) for cable in rig.cables), time.monotonic()
     with rig.node.login(host_lun) as host:
         for lba in range(0, 2048 * 8, 8):
             oracle.write(host, lba, 8)
         oracle.flush(host)
-    assert sum(cable.commands(WRITES) for cable in rig.cables) - before <= 2048 / 16
+    trickled = TRICKLE_PER_SECOND * (time.monotonic() - began)
+    assert sum(cable.commands(WRITES) for cable in rig.cables) - before <= 2048 / 16 + trickled
     verify_on_array(rig, host_lun, oracle)

@@ -22,9 +22,9 @@ def test_a_busy_vdisk_is_changed_in_every_way_and_its_host_sees_no_error(make_no
     oracle = Oracle(MIB_SECTORS)
     with load_on(node, lun, oracle) as load:
         node.add_mdisk_file(64)
+        node.wait_for_mdisks(3)
         for command in [
             "chvdisk -cache none v",
-            "detectmdisk",
             "addmdisk -mdisk mdisk2 pool0",
             "chvdisk -cache readwrite -weight 3 v",
             "chmdisk -merge off -queuedepth 1 -actuators 2 mdisk0",

@@ -146,7 +146,7 @@ def test_only_an_mdisk_without_data_leaves_its_pool(node):
 def test_detectmdisk_finds_new_disks_and_keeps_the_names_of_old_ones(node):
     node.provision()
     node.add_mdisk_file(32).rename(node.directory / "a first in order.img")
-    node.svcctl("detectmdisk")
+    node.wait_for_mdisks(3)
     node.restart()
     assert [row["capacity"] for row in node.json("lsmdisk")] == ["256.0MB", "256.0MB", "32.0MB"]
     assert node.json("lsmdiskpath mdisk2")[0]["state"] == "active"
@@ -156,14 +156,12 @@ def test_detectmdisk_finds_new_disks_and_keeps_the_names_of_old_ones(node):
     assert [row["name"] for row in node.json("lsmdisk")] == ["mdisk0", "mdisk1"]
 
 
-def test_an_absent_mdisk_leaves_its_vdisks_offline_until_it_returns(make_node):
-    node = make_node(start=False)
-    node.config["backend"].update(probe_interval="50ms", no_path_timeout="100ms")
-    node.start()
+def test_an_absent_mdisk_leaves_its_vdisks_offline_until_it_returns(node):
     lun = node.provision("v")
     with node.login(lun) as session:
         session.write(0, b"k" * 4096)
     node.kill()
+    node.config["backend"].update(probe_interval="50ms", no_path_timeout="100ms")
     hidden = [file.rename(file.with_suffix(".away")) for file in node.mdisk_files]
     node.start()
     node.svcctl("detectmdisk")
@@ -222,14 +220,13 @@ def test_an_image_is_served_and_handed_back_byte_for_byte(make_node):
 
 
 def test_an_image_with_writes_that_cannot_land_is_kept_unless_discarded(make_node):
-    node = make_node(start=False, mdisks=1, mdisk_mib=32)
-    node.config["backend"].update(no_path_timeout="100ms")
-    node.start()
+    node = make_node(mdisks=1, mdisk_mib=32)
     import_image(node)
     with node.login() as session:
         session.write(0, b"w" * 512)
     node.kill()
     node.mdisk_files[0].unlink()
+    node.config["backend"].update(no_path_timeout="100ms")
     node.start()
     assert node.vdisk("image")["fast_write_state"] == "not_empty"
     assert "-discardimage" in node.refusal("rmvdisk -force image")

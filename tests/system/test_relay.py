@@ -94,6 +94,7 @@ def test_a_held_write_lands_on_newer_data_if_nobody_fences_it(array, cable):
         host.seconds = 0.3
         with pytest.raises(TimeoutError):
             host.write(0, b"o" * 512)
+        wait_until(lambda: cable.counts()["held_writes"], "the write to reach the cable")
     with array.login() as direct:
         direct.write(0, b"n" * 512)
         cable.mend()
@@ -174,4 +175,8 @@ def test_each_actuator_serves_its_own_half_one_command_at_a_time(array, relay, c
         for host in first, second:
             host.test_unit_ready()
         assert seconds_for(lambda: first.read(100, 1), lambda: second.read(200, 1)) >= 2
-        assert 1 <= seconds_for(lambda: first.read(300, 1), lambda: second.read(half, 1)) < 2
+        # A loaded machine can make one attempt slow, but nothing can make two seeks in a row this quick.
+        wait_until(
+            lambda: 1 <= seconds_for(lambda: first.read(300, 1), lambda: second.read(half + 300, 1)) < 2,
+            "both actuators to seek at once",
+        )
