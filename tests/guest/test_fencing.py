@@ -50,7 +50,7 @@ def node(guest):
         node.svcctl(f"mkhost -name host1 -iscsiname {HOST_IQN}")
         node.svcctl("mkvdiskhostmap -force -host host1 vdisk0")
         guest.srp_login(node)
-        guest.sh(f"iscsi_login iser {node.portal('iser')}")
+        guest.sh(f"reconnect_srp_promptly; iscsi_login iser {node.portal('iser')}")
         yield node
         guest.sh("log_out_everywhere")
 

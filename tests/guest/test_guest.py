@@ -3,7 +3,7 @@
 import pytest
 
 from harness.guest import GuestError
-from harness.system import CommandError
+from harness.system import CommandError, wait_until
 
 
 def test_soft_roce_is_up(guest):
@@ -17,5 +17,6 @@ def test_a_failure_anywhere_in_a_script_is_reported(guest):
 
 def test_a_kernel_fault_is_reported(guest):
     guest.sh("echo '<2>BUG: planted by a test' >/dev/kmsg")
+    wait_until(lambda: "planted by a test" in guest.kernel_log(), "the console to show it")
     with pytest.raises(GuestError, match="planted by a test"):
         guest.check_kernel()

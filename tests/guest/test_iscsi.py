@@ -13,6 +13,8 @@ CONFIGURATION = Path("/etc/iscsi/iscsid.conf")
 INVALIDATION = "remote invalidation for rkey"
 # Block size and the bytes to cover with it. The first starts inside a page, and the last takes several pieces.
 FIO_JOBS = {"512-7680": 256 * KIB, "8k-60k": MIB, "64k-1m": 3 * MIB, "4m-4m": 8 * MIB}
+# By default, a ping that waits 5 s behind large writes ends the session.
+PATIENT = {"node.conn[0].timeo.noop_out_timeout": 120}
 
 
 class Host:
@@ -26,7 +28,7 @@ class Host:
 
     def log_in(self, transport, settings):
         """Discovers the node over `transport`, logs in, and returns the disk."""
-        self.configure(settings)
+        self.configure(PATIENT | settings)
         interface, driver = ("iser", "iscsi_iser") if transport == "iser" else ("default", "iscsi_tcp")
         found = self.guest.sh(f"iscsi_login {interface} {self.node.portal(transport)}")
         assert re.findall(r"^(\S+),\d+ iqn", found, re.MULTILINE) == [self.node.portal(transport)]
@@ -52,8 +54,7 @@ class Host:
         assert self.node.log().count("ended the session") == ends
 
     def iser_trace(self, script):
-        """What ib_iser says of each PDU while `script` runs, which must not open the disk for writing:
-        udev reads a disk after each writer closes it."""
+        """What ib_iser says of each PDU while `script` runs."""
         level = "/sys/module/ib_iser/parameters/debug_level"
         return self.guest.sh(f"udevadm settle; dmesg -C; echo 3 >{level}; {script}; echo 0 >{level}; dmesg")
 

@@ -6,16 +6,16 @@ import pytest
 
 from harness.system import wait_until
 
-# Files are written, synced and verified until /run/stop appears; /run/rounds counts the rounds.
+# Files are written, synced and verified until /run/stop appears; /run/rounds gets a line for each round.
 LOAD = """
 round=0
 until [[ -e /run/stop ]]; do
-    fio --name=load --directory=/fs --nrfiles=4 --size=8m --rw=randwrite --bsrange=4k-256k --direct=1 \\
+    fio --name=load --directory=/fs --nrfiles=4 --size=4m --rw=randwrite --bsrange=4k-256k --direct=1 \\
         --ioengine=libaio --iodepth=8 --fsync=32 --randseed=$round --verify=crc32c --verify_fatal=1 \\
         --verify_state_save=0 --unlink=$((round % 2)) --minimal
     cp -r /usr/share/common-licenses /fs/tree$round
     sync -f /fs
-    echo $((++round)) >/run/rounds
+    echo $((++round)) >>/run/rounds
 done
 """
 
@@ -31,11 +31,13 @@ class Host:
     def log_in(self, driver):
         if driver == "ib_srp":
             self.guest.srp_login(self.node)
+            self.guest.sh("reconnect_srp_promptly")
         else:
             self.guest.sh(f"iscsi_login iser {self.node.portal('iser')}")
 
     def log_out(self, driver):
-        self.guest.sh("srp_logout" if driver == "ib_srp" else "iscsi_logout")
+        logout = "srp_logout" if driver == "ib_srp" else "iscsi_logout"
+        self.guest.sh(f"await_writes {self.guest.disk(driver)} 2; {logout}")
 
     def active_paths(self):
         rows = map(str.split, self.guest.sh("multipathd show paths raw format '%m %t %d'").splitlines())
@@ -47,9 +49,11 @@ class Host:
 
     def wait_for_load(self):
         """Until the load has finished another round."""
-        rounds = "test ! -e /run/status || { cat /run/load.log; false; }; cat /run/rounds"
-        before = self.guest.sh(rounds)
-        wait_until(lambda: self.guest.sh(rounds) not in (before, ""), "the load to make progress", 300)
+        self.guest.sh("""
+            before=$(</run/rounds)
+            moved() { [[ -e /run/status || $(</run/rounds) != "$before" ]]; }
+            within 280 moved
+            test ! -e /run/status || { cat /run/load.log; false; }""")
 
     def sectors_written(self, driver):
         return int(self.guest.sh(f"cat /sys/block/{Path(self.guest.disk(driver)).name}/stat").split()[6])
@@ -73,10 +77,10 @@ def host(guest, guest_node):
 def loaded(host):
     guest = host.guest
     (guest.job / "load.sh").write_text(LOAD)
-    guest.sh(f"mkfs.ext4 -q {host.device}; mount -o errors=remount-ro {host.device} /fs; echo 0 >/run/rounds")
+    guest.sh(f"mkfs.ext4 -q {host.device}; mount -o errors=remount-ro {host.device} /fs; : >/run/rounds")
     guest.sh("(set +e; bash -e /job/load.sh; echo $? >/run/status) &>/run/load.log &")
     yield host
-    guest.sh("touch /run/stop; within 300 test -e /run/status; rm /run/stop /run/status")
+    guest.sh("touch /run/stop; within 280 test -e /run/status; rm /run/stop /run/status")
 
 
 def test_two_transports_make_one_device(host):
@@ -102,12 +106,17 @@ def test_the_load_outlives_a_logout_and_a_new_login(loaded, driver):
     ("driver", "scope"), [("ib_srp", "device"), ("iscsi_iser", "device"), ("ib_srp", "host"), ("iscsi_iser", "target")]
 )
 def test_the_load_outlives_a_reset(loaded, driver, scope):
-    loaded.guest.sh(f"sg_reset --no-esc --{scope} {loaded.guest.disk(driver)}")
+    disk = loaded.guest.disk(driver)
+    # Linux retries the commands that a reset ended, on either path, only once they time out.
+    loaded.guest.sh("echo 5 | tee /sys/block/sd*/device/timeout")
+    loaded.guest.sh(f"await_writes {disk} 2; sg_reset --no-esc --{scope} {disk}")
     loaded.wait_for_load()
+    loaded.guest.sh("echo 30 | tee /sys/block/sd*/device/timeout")
     loaded.wait_for_paths(*DRIVERS)
 
 
 def test_the_load_outlives_kill_9_of_the_node(loaded):
+    loaded.guest.sh(f"await_writes $(realpath {loaded.device}) 2")
     loaded.node.kill()
     loaded.node.start()
     loaded.wait_for_load()
@@ -117,7 +126,7 @@ def test_the_load_outlives_kill_9_of_the_node(loaded):
 def test_the_file_system_is_clean_afterwards(loaded):
     loaded.wait_for_load()
     guest = loaded.guest
-    assert guest.sh("touch /run/stop; within 300 cat /run/status") == "0", guest.sh("cat /run/load.log")
+    assert guest.sh("touch /run/stop; within 280 grep . /run/status") == "0", guest.sh("cat /run/load.log")
     guest.sh(f"umount /fs; e2fsck -f -n {loaded.device}; mount -o ro {loaded.device} /fs")
     guest.sh('for tree in /fs/tree*; do diff -r --no-dereference /usr/share/common-licenses "$tree"; done')
     assert "EXT4-fs error" not in guest.kernel_log()

@@ -29,7 +29,7 @@ def attach(guest):
             cleanup.callback(lambda: print(node.log()[-6000:]))
             cleanup.callback(guest.sh, f"echo 0 >{KNOBS}/opts; log_out_everywhere")
             node.config = node.config | {"backend": {"paths": ["/dev/sd?"], "probe_interval": "500ms"}}
-            node.start()
+            start_with_both_paths(node)
             return node, paths
 
         yield start
@@ -51,6 +51,12 @@ def paths_of(node):
     return {view["path"]: view for view in node.json("lsmdiskpath mdisk0")}
 
 
+def start_with_both_paths(node):
+    node.start()
+    node.wait_for_mdisks(1)
+    wait_until(lambda: len(paths_of(node)) == 2, "both paths")
+
+
 def log_in(guest, node):
     guest.sh(f"iscsi_login default {node.portal()}")
     return guest.disk("iscsi_tcp")
@@ -65,7 +71,7 @@ def verified_load(guest, disk):
     try:
         yield
     finally:
-        verdict = guest.sh("touch /tmp/stop; within 200 cat /tmp/verdict")
+        verdict = guest.sh("touch /tmp/stop; within 200 grep . /tmp/verdict")
     assert verdict == "good", guest.sh("cat /tmp/fio.log")
 
 
@@ -161,7 +167,7 @@ def test_kernel_paths_are_fenced_by_reservation(guest):
         node = cleanup.enter_context(guest.node(mdisks=0, cache_mib=16, transports=("iscsi",)))
         cleanup.callback(lambda: print(node.log()[-6000:]))
         node.config = node.config | {"backend": {"paths": paths, "probe_interval": "500ms"}}
-        node.start()
+        start_with_both_paths(node)
         node.provision(mib=16, options="-cache none")
         assert node.json("lsmdisk mdisk0")["fencing"] == "reservation"
         first = wait_until(lambda: len(found := array.registered_keys()) == 2 and found, "a key for each path")

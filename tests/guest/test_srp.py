@@ -80,11 +80,6 @@ def load(guest, disk):
         assert "err= 0" in log and "failed" not in log, log
 
 
-def when_writing(guest, disk, command):
-    """Runs a command at a moment when the disk has writes under way."""
-    guest.sh(f"until read -r _ writes <{sysfs(disk)}/inflight && ((writes > 4)); do sleep 0.02; done; {command}", 120)
-
-
 @pytest.fixture(scope="module")
 def node(guest_node):
     assert guest_node.provision("v", mib=256) == 0
@@ -136,7 +131,7 @@ def test_commands_cut_off_on_several_channels_lose_nothing(guest, node, logs_out
     before = port(node)
 
     def reset_hits_a_command():
-        when_writing(guest, disk, f"sg_reset --no-esc {reset} {disk}")
+        guest.sh(f"await_writes {disk} 5; sg_reset --no-esc {reset} {disk}", 120)
         return growth(node, before)["aborted"] > 0
 
     with load(guest, disk):

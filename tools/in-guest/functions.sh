@@ -14,6 +14,9 @@ within() {
 # start_host [IQN]: loads the initiators, and starts udev and iscsid.
 start_host() {
     modprobe -a ib_srp ib_iser iscsi_tcp dm_multipath dm_service_time ext4
+    # Without these rules, udev runs fewer programs for each disk, and does not probe it again after each writer.
+    mkdir -p /run/udev/rules.d
+    touch /run/udev/rules.d/{55-scsi-sg3_id,58-scsi-sg3_symlink,60-block}.rules
     /lib/systemd/systemd-udevd --daemon
     echo "InitiatorName=${1:-iqn.2026-12.test:host}" >/etc/iscsi/initiatorname.iscsi
     touch /etc/iscsi/iscsid.conf
@@ -31,6 +34,9 @@ srp_initiator_id() { echo "0000000000000000$(tr -d : </sys/class/infiniband/rxe0
 
 # srp_login ADDRESS:PORT ID_EXT IOC_GUID [MORE,OPTIONS]
 srp_login() { echo "id_ext=$2,ioc_guid=$3,dest=$1${4:+,$4}" >/sys/class/infiniband_srp/srp-rxe0-1/add_target; }
+
+# Has the present SRP logins retry a lost connection after 2 s, not 10.
+reconnect_srp_promptly() { echo 2 | tee /sys/class/srp_remote_ports/*/reconnect_delay >/dev/null; }
 
 # Ends every SRP login, and waits until the kernel has let go of them.
 srp_logout() {
@@ -81,6 +87,12 @@ disks_of() {
         fi
     done
     return $status
+}
+
+# await_writes DISK COUNT: returns at a moment when DISK has that many writes under way.
+await_writes() {
+    local writes
+    until read -r _ writes <"/sys/block/${1##*/}/inflight" && ((writes >= $2)); do sleep 0.02; done
 }
 
 log_out_everywhere() {
