@@ -14,6 +14,9 @@ within() {
 # start_host [IQN]: loads the initiators, and starts udev and iscsid.
 start_host() {
     modprobe -a ib_srp ib_iser iscsi_tcp dm_multipath dm_service_time ext4
+    # Without these rules, udev runs fewer programs for each disk, and does not probe it again after each writer.
+    mkdir -p /run/udev/rules.d
+    touch /run/udev/rules.d/{55-scsi-sg3_id,58-scsi-sg3_symlink,60-block}.rules
     /lib/systemd/systemd-udevd --daemon
     echo "InitiatorName=${1:-iqn.2026-12.test:host}" >/etc/iscsi/initiatorname.iscsi
     touch /etc/iscsi/iscsid.conf
@@ -32,6 +35,9 @@ srp_initiator_id() { echo "0000000000000000$(tr -d : </sys/class/infiniband/rxe0
 # srp_login ADDRESS:PORT ID_EXT IOC_GUID [MORE,OPTIONS]
 srp_login() { echo "id_ext=$2,ioc_guid=$3,dest=$1${4:+,$4}" >/sys/class/infiniband_srp/srp-rxe0-1/add_target; }
 
+# Has the present SRP logins retry a lost connection after 2 s, not 10.
+reconnect_srp_promptly() { echo 2 | tee /sys/class/srp_remote_ports/*/reconnect_delay >/dev/null; }
+
 # Ends every SRP login, and waits until the kernel has let go of them.
 srp_logout() {
     local port
@@ -43,8 +49,25 @@ srp_logout() {
 
 has_no_adapter() { ! grep -qsx "$1" /sys/class/scsi_host/host*/proc_name; }
 
+# iscsi_discover iser|default ADDRESS:PORT [OPTION...]
+# Over iSER, iscsiadm overlooks an answer that arrives before the kernel has acknowledged the request, and waits
+# until the connection ends. A node in this guest can be that quick, unless iscsiadm outranks it on one processor.
+iscsi_discover() {
+    local status=0
+    confine_nodes 1
+    taskset 1 chrt --fifo 1 iscsiadm -m discovery -t sendtargets -I "$1" -p "${@:2}" || status=$?
+    confine_nodes ffffffff
+    return $status
+}
+
+# confine_nodes PROCESSOR_MASK. taskset gives up at a thread that has just ended, but the one for I/O is older.
+confine_nodes() {
+    local node
+    for node in $(pidof svcnode); do taskset --all-tasks --pid "$1" "$node" &>/dev/null || true; done
+}
+
 # iscsi_login iser|default ADDRESS:PORT
-iscsi_login() { iscsiadm -m discovery -t sendtargets -I "$1" -p "$2" --login; }
+iscsi_login() { iscsi_discover "$1" "$2" --login; }
 
 # Ends every iSCSI and iSER session, and forgets what was discovered.
 iscsi_logout() {
@@ -64,6 +87,12 @@ disks_of() {
         fi
     done
     return $status
+}
+
+# await_writes DISK COUNT: returns at a moment when DISK has that many writes under way.
+await_writes() {
+    local writes
+    until read -r _ writes <"/sys/block/${1##*/}/inflight" && ((writes >= $2)); do sleep 0.02; done
 }
 
 log_out_everywhere() {
