@@ -14,6 +14,8 @@ using svc::test::TestShard;
 
 struct FakeDisk {
     bool lets_write(uint64_t login) const { return !reserved || keys.contains(login); }
+    // The writes that the array has accepted from logins that are gone, and that nobody has aborted, land now.
+    void land_orphans();
 
     std::string wwid;
     uint64_t sectors = 1 << 14;
@@ -26,6 +28,12 @@ struct FakeDisk {
     bool has_preempt_and_abort = true;
     bool reserved = false;
     std::map<uint64_t, uint64_t> keys;  // By login.
+    std::set<uint64_t> preempted;       // Logins that have yet to be told.
+    std::map<uint64_t, uint32_t> aborts;  // By login.
+    bool aborts_silently = false;  // Else a live login's commands are waited for, as tgt does.
+    // What a login was writing when it ended is lost, or is stuck in its cable, or is among the `orphans`.
+    bool has_late_writes = false;
+    std::vector<std::pair<uint64_t, std::function<void()>>> orphans;  // With their logins.
     uint32_t resets = 0;
     uint32_t flushes = 0;
     std::deque<Outcome> flush_faults;
@@ -72,6 +80,23 @@ struct FakePort {
     uint64_t commands = 0;
 };
 
+// One process's way to its ports. Nodes share disks, but each has ports and cables of its own, and each may have
+// its own shard. Keys and late writes stay with the disks and cables, so they outlive it.
+struct FakeAdapter {
+    // For a Registry, which must not outlive this.
+    std::vector<std::unique_ptr<PathSource>> sources();
+    // Nothing of this process reaches a disk any more, but for its late writes. Its commands fail, so that
+    // `Registry::stop` can clear it away.
+    void crash();
+
+    Shard& shard;
+    svc::test::SeededRandom& dice;
+    std::deque<FakePort>& ports;
+    const Timeouts& timeouts;
+    bool crashed = false;
+    std::vector<FakePath*> paths;
+};
+
 struct Rig {
     explicit Rig(uint64_t seed = 1) : shard(seed) {}
     ~Rig() { stop(); }
@@ -103,6 +128,7 @@ struct Rig {
     std::deque<FakeDisk> disks;
     std::deque<FakeCable> cables;
     std::deque<FakePort> ports;
+    FakeAdapter adapter{shard, shard.dice, ports, timeouts};
     std::map<uint64_t, MdiskRecord> records;
     std::unique_ptr<Registry> registry;
 
