@@ -21,6 +21,8 @@ int option_of(int socket, int name) {
     return value;
 }
 
+bool is_tcp(int socket) { return option_of(socket, SO_PROTOCOL) == IPPROTO_TCP; }
+
 // Moves `text` on to the number.
 template <class T>
 bool read_field(std::string_view& text, std::string_view label, T& value, int base) {
@@ -59,8 +61,7 @@ std::vector<Lobby::Member> Lobby::members() const {
 
 void Lobby::admit(Member member) {
     const int socket = member.descriptor;
-    const int family = option_of(socket, SO_DOMAIN);
-    if (family != AF_INET && family != AF_INET6) return;
+    if (!is_tcp(socket)) return;
     if (option_of(socket, SO_ACCEPTCONN)) {
         // Callers stay with the kernel until they speak, so a flood cannot push out a partner that is about
         // to.
@@ -90,8 +91,8 @@ void Lobby::inspect() {
 }
 
 void Lobby::dismiss_all() {
-    for (Caller& caller : callers_) caller.deadline = 0;
-    inspect();
+    for (const Member& member : members())
+        if (is_tcp(member.descriptor)) shutdown(member.descriptor, SHUT_RDWR);
 }
 
 }  // namespace svc::fabric

@@ -21,7 +21,7 @@ public:
 
     // After every call that runs the event queue: one call accepts a socket, and the next may read it.
     void inspect();
-    // The provider closes them when it next runs.
+    // Stops listening too. The provider closes the callers when it next runs.
     void dismiss_all();
 
 private:
