@@ -80,6 +80,10 @@ class Node:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def name(self) -> str:
+        return str(self.config["name"])
+
     def add_mdisk_file(self, mib: int) -> Path:
         """A sparse file that the next start or `detectmdisk` finds."""
         path = self.directory / f"disk{len(self.mdisk_files):02}.img"
@@ -100,6 +104,11 @@ class Node:
         return wait_until(lambda: re.search(pattern, self.log()), f"{pattern!r} in the log")[0]
 
     # The process.
+
+    @property
+    def running(self) -> bool:
+        """Started, and not yet seen to end."""
+        return self._process is not None
 
     @property
     def pid(self) -> int:
@@ -165,19 +174,19 @@ class Node:
             shutil.rmtree(self.memory_dir)
             shutil.rmtree(self.directory)
 
-    def _end(self, how: signal.Signals, expected: int) -> None:
-        self._require_alive()
-        self.send(how)
-        if (status := self.wait_for_exit()) != expected:
-            raise self._error(f"exited with {status} on {how.name}")
-
-    def _require_alive(self) -> None:
+    def require_alive(self) -> None:
         assert self._process, "the node is not running"
         if self._process.poll() is not None:
             raise self._error(f"exited by itself with {self.wait_for_exit()}")
 
+    def _end(self, how: signal.Signals, expected: int) -> None:
+        self.require_alive()
+        self.send(how)
+        if (status := self.wait_for_exit()) != expected:
+            raise self._error(f"exited with {status} on {how.name}")
+
     def _accepts_connections(self) -> bool:
-        self._require_alive()
+        self.require_alive()
         with socket.socket(socket.AF_UNIX) as probe:
             return probe.connect_ex(str(self.socket)) == 0
 
@@ -235,7 +244,7 @@ class Node:
     # Hosts.
 
     def target_name(self) -> str:
-        return str(self.json("lsnode")[0]["iscsi_name"])
+        return next(str(row["iscsi_name"]) for row in self.json("lsnode") if row["name"] == self.name)
 
     def url(self, lun: int = 0) -> str:
         """For libiscsi's tools."""
