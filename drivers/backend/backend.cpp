@@ -20,6 +20,7 @@ struct Machinery {
     Reactor& reactor;
     Timeouts timeouts;
     std::string initiator;
+    std::optional<Sharer> sharer;
     Ring ring{reactor};
     Workers workers{reactor};
 };
@@ -75,13 +76,13 @@ private:
         if (!S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode)) return;
         const std::string name = canonical.get();
         const bool scsi = S_ISBLK(status.st_mode) && LocalDisk::is_scsi(status.st_rdev);
-        found.push_back({name, [&with = machinery_, name, scsi]() -> std::unique_ptr<Path> {
-                             Shard& shard = with.reactor.shard();
-                             if (!scsi)
-                                 return std::make_unique<LocalPath>(shard, with.ring, with.workers, name);
-                             return std::make_unique<KernelScsiPath>(shard, with.ring, with.workers,
-                                                                     with.timeouts, name);
-                         }});
+        found.push_back(
+            {name, [&with = machinery_, name, scsi]() -> std::unique_ptr<Path> {
+                 Shard& shard = with.reactor.shard();
+                 if (!scsi)
+                     return std::make_unique<LocalPath>(shard, with.ring, with.workers, name, with.sharer);
+                 return std::make_unique<KernelScsiPath>(shard, with.ring, with.workers, with.timeouts, name);
+             }});
     }
 
     Machinery& machinery_;
@@ -121,6 +122,11 @@ T wait_for(Reactor& reactor, Task<T> task) {
     return result;
 }
 
+std::optional<Sharer> sharer_of(const BackendConfig& config) {
+    if (!config.lease) return {};
+    return Sharer{config.system_id, Keys(config.system_id, config.node_id, true).self()};
+}
+
 void check(const Tuning& tuning) {
     if (tuning.queue_depth < 1 || tuning.queue_depth > max_queue_depth)
         throw Error("the queue depth must be from 1 to {}", max_queue_depth);
@@ -143,9 +149,9 @@ void check_pattern(const std::string& pattern) {
 
 struct Backend::Parts {
     Parts(Reactor& reactor, const BackendConfig& config)
-        : machinery{reactor, config.timeouts, config.initiator_name},
+        : machinery{reactor, config.timeouts, config.initiator_name, sharer_of(config)},
           registry(reactor.shard(), config.system_id, config.node_id, config.timeouts,
-                   sources_for(machinery, config.paths)) {}
+                   sources_for(machinery, config.paths), config.lease) {}
 
     Detached stop(Callback done) {
         co_await sleep_for(machinery.reactor.shard(), 0);
@@ -186,6 +192,18 @@ void Backend::tune(uint64_t serial, const Tuning& tuning) {
 }
 
 MdiskStatus Backend::status(uint64_t serial) const { return parts_->registry.mdisk(serial).status(); }
+
+void Backend::update(const MdiskRecord& record) { parts_->registry.update(record); }
+
+void Backend::fence(uint64_t node_id) { parts_->registry.fence(node_id); }
+
+void Backend::fence(uint64_t node_id, const std::vector<uint64_t>& mdisks) {
+    parts_->registry.fence(node_id, mdisks);
+}
+
+bool Backend::settled(uint64_t mdisk) const { return parts_->registry.settled(mdisk); }
+
+std::vector<uint64_t> Backend::unsettled() const { return parts_->registry.unsettled(); }
 
 void Backend::keep_open(int descriptor) { parts_->machinery.ring.keep_open(descriptor); }
 

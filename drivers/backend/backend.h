@@ -21,8 +21,9 @@ struct BackendConfig {
     std::vector<std::string> paths;  // Absolute files, devices, globs of either, and iSCSI URLs.
     Timeouts timeouts;
     std::string initiator_name;  // By which iSCSI arrays know this node. If empty, made from `node_id`.
-    // Null for a single node, which keeps its disks to itself. In a cluster the disks are shared, `node_id` is
-    // `system_id` plus 1 to 8, and whatever changes a disk or its reservations waits while this is not valid.
+    // Null for a single node, which keeps its disks to itself. In a cluster the disks are shared, `node_id`
+    // is `system_id` plus 1 to 8, and whatever changes a disk or its reservations waits while this is not
+    // valid.
     Lease* lease = nullptr;
 };
 
@@ -51,7 +52,7 @@ public:
     // Another node has managed, imported, released or re-identified this mdisk. Its tuning is left alone.
     void update(const MdiskRecord& record);
     // From now on nothing is sent to an mdisk until what that node sent to it can no longer land. This holds
-    // for every mdisk in use, and for those added before the first `rescan`.
+    // for every mdisk in use, and for each that `add` or `update` later shows to be in use.
     void fence(uint64_t node_id);
     // The same for some. Serials that are unknown or unmanaged are passed over.
     void fence(uint64_t node_id, const std::vector<uint64_t>& mdisks);

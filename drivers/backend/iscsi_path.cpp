@@ -19,6 +19,7 @@ static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT);
 constexpr int max_redirects = 4;
 // Short, so that an attempt that is stuck in a dead cable does not delay the one that would succeed.
 constexpr Nanos max_login_time = 5 * second;
+constexpr Nanos first_reset_patience = 50 * millisecond;
 
 // libiscsi would look the name up on the reactor.
 std::string resolve(const IscsiUrl& url) {
@@ -54,12 +55,11 @@ IscsiPath::IscsiPath(Reactor& reactor, Workers& workers, const Timeouts& timeout
 
 template <class Start>
 Task<Outcome> IscsiPath::exchange(Nanos limit, Start start) {
-    const iscsi_command_cb on_answer = [](iscsi_context*, int status, void* data, void* self) {
+    const iscsi_command_cb on_answer = [](iscsi_context*, int status, void*, void* self) {
         auto& path = *static_cast<IscsiPath*>(self);
         Exchange& pending = path.exchange_;
         if (!pending.resume) return;
         pending.status = status;
-        pending.response = status == SCSI_STATUS_GOOD && data ? *static_cast<uint32_t*>(data) : 0;
         path.shard_.run_queue().sched_async(pending.entry, std::exchange(pending.resume, {}));
     };
     if (context_ && start(on_answer) != 0) drop(iscsi_get_error(context_));
@@ -134,15 +134,50 @@ Task<Outcome> IscsiPath::check() {
     co_return outcome;
 }
 
+// tgt answers a reset when the commands that it holds have ended. Each remembers only the last reset that
+// waits for it, so one that another node's has overtaken is never answered, and has to be sent again.
 Task<Outcome> IscsiPath::reset() {
-    const Outcome outcome = co_await exchange(timeouts_.io, [&](iscsi_command_cb done) {
-        return iscsi_task_mgmt_async(context_, wire_lun(url_.lun), ISCSI_TM_LUN_RESET, 0xffff'ffff, 0, done,
-                                     this);
-    });
-    if (!outcome.ok() || exchange_.response == ISCSI_TMR_FUNC_COMPLETE) co_return outcome;
-    const bool unsupported = exchange_.response == ISCSI_TMR_TMF_NOT_SUPPORTED;
+    const bool may_be_overtaken = lease && is_tgt();
+    return manage_tasks(ISCSI_TM_LUN_RESET, may_be_overtaken ? first_reset_patience : timeouts_.io);
+}
+
+Task<Outcome> IscsiPath::abort_own() { return manage_tasks(ISCSI_TM_ABORT_TASK_SET, timeouts_.io); }
+
+Task<Outcome> IscsiPath::manage_tasks(int function, Nanos repeat_after) {
+    const auto management = std::make_shared<Management>(shard_);
+    const Nanos deadline = shard_.now() + timeouts_.io;
+    std::erase_if(managements_, [](const auto& earlier) { return earlier->unanswered == 0; });
+    if (!context_) co_return lost();
+    managements_.push_back(management);
+    for (; !management->response && shard_.now() < deadline; repeat_after *= 2) {
+        if (function == ISCSI_TM_LUN_RESET && !may_change()) co_return lease_lapsed;
+        ++management->unanswered;
+        if (iscsi_task_mgmt_async(context_, wire_lun(url_.lun), static_cast<iscsi_task_mgmt_funcs>(function),
+                                  0xffff'ffff, 0, on_managed, management.get()) != 0) {
+            drop(iscsi_get_error(context_));
+            co_return lost();
+        }
+        schedule_flush();
+        const auto jitter = static_cast<Nanos>(shard_.random().next() % repeat_after);
+        co_await management->answered.sleep(std::min(repeat_after + jitter, deadline - shard_.now()));
+        if (management->login_ended) co_return lost();
+    }
+    if (!management->response) {
+        drop("no answer in time");
+        co_return lost();
+    }
+    if (management->response == ISCSI_TMR_FUNC_COMPLETE) co_return Outcome{};
+    const bool unsupported = management->response == ISCSI_TMR_TMF_NOT_SUPPORTED;
     co_return Outcome{unsupported ? Severity::unsupported : Severity::failed,
                       "the array refused to reset the LUN"};
+}
+
+void IscsiPath::on_managed(iscsi_context* /*context*/, int status, void* response, void* argument) {
+    if (status != SCSI_STATUS_GOOD || !response) return;  // The login is ending.
+    auto& management = *static_cast<Management*>(argument);
+    --management.unanswered;
+    management.response = *static_cast<uint32_t*>(response);
+    management.answered.ring();
 }
 
 void IscsiPath::submit(Command& command) {
@@ -219,6 +254,10 @@ void IscsiPath::drop(const char* why) {
     wait_cancel(flush_entry_);
     iscsi_destroy_context(std::exchange(context_, nullptr));
     broken_ = false;
+    for (const auto& management : std::exchange(managements_, {})) {
+        management->login_ended = true;
+        management->answered.ring();
+    }
     while (!in_flight_.empty()) {
         ScsiRequest& request = in_flight_.pop_front();
         scsi_free_scsi_task(static_cast<scsi_task*>(request.transport_task));

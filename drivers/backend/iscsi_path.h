@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <list>
 #include <optional>
 
 #include "core/reactor.h"
@@ -24,6 +25,7 @@ public:
     Task<Outcome> check() override;
     Task<Outcome> claim() override { co_return Outcome{}; }
     Task<Outcome> reset() override;
+    Task<Outcome> abort_own() override;
     std::vector<std::string> links() const override { return {url_.portal()}; }
     void submit(Command& command) override;
 
@@ -36,6 +38,8 @@ private:
     // Runs one exchange that is not a SCSI command. `start` is handed libiscsi's callback and its argument.
     template <class Start>
     Task<Outcome> exchange(Nanos limit, Start start);
+    Task<Outcome> manage_tasks(int function, Nanos repeat_after);
+    static void on_managed(iscsi_context* context, int status, void* response, void* management);
     void schedule_flush();
     void service(uint32_t events);
     void drop(const char* why);
@@ -57,8 +61,18 @@ private:
         WaitEntry entry;
         Callback resume;
         int status = 0;
-        uint32_t response = 0;
     } exchange_;
+
+    // A task management function, which may be sent more than once. It stays until each has been answered or
+    // the login ends, so that a late answer cannot be taken for that of a later one.
+    struct Management {
+        explicit Management(Shard& shard) : answered(shard) {}
+        Alarm answered;
+        uint32_t unanswered = 0;
+        bool login_ended = false;
+        std::optional<uint32_t> response;
+    };
+    std::list<std::shared_ptr<Management>> managements_;
 };
 
 }  // namespace svc::backend

@@ -65,6 +65,7 @@ Task<Outcome> KernelScsiPath::identify(DiskInfo& info) {
     DiskInfo kernel;
     Outcome outcome = co_await block_.identify(kernel);
     if (outcome.ok()) outcome = co_await ScsiPath::identify(info);
+    info.keeps_port = true;
     const auto disk = block_.disk();
     if (!outcome.ok() || !info.usable() || info.is_vdisk) co_return outcome;
     if (!disk) co_return path_closed;
@@ -93,6 +94,7 @@ Task<Outcome> KernelScsiPath::check() {
     co_return outcome;
 }
 
+// In a cluster too it is ours alone: two nodes behind one initiator port could not fence each other.
 Task<Outcome> KernelScsiPath::claim() {
     const Outcome outcome = co_await block_.claim();
     const auto disk = block_.disk();
@@ -132,6 +134,7 @@ void KernelScsiPath::execute(ScsiRequest& request) {
 Task<Outcome> KernelScsiPath::reset() {
     const auto disk = block_.disk();
     if (!disk) co_return path_closed;
+    if (!may_change()) co_return lease_lapsed;
     Outcome outcome;
     co_await workers_.run([&] {
         int scope = SG_SCSI_RESET_DEVICE | reset_no_escalate;

@@ -13,6 +13,9 @@
 #include <filesystem>
 #include <fstream>
 
+#include "drivers/backend/fingerprint.h"
+#include "drivers/backend/keys.h"
+
 namespace svc::backend {
 namespace {
 
@@ -88,7 +91,8 @@ void inspect_file(LocalDisk& disk, const struct statx& status) {
     // Both outlast a rename and a reboot, and neither is copied.
     info.fingerprint = fmt::format("inode {}", status.stx_ino);
     if (status.stx_mask & STATX_BTIME)
-        info.fingerprint += fmt::format(" born {}.{:09}", status.stx_btime.tv_sec, status.stx_btime.tv_nsec);
+        info.fingerprint +=
+            fmt::format("{}{}.{:09}", birth_mark, status.stx_btime.tv_sec, status.stx_btime.tv_nsec);
     disk.needs_sync = !in_memory;
     disk.sparse = status.stx_blocks * sector_bytes < status.stx_size;
 
@@ -99,6 +103,65 @@ void inspect_file(LocalDisk& disk, const struct statx& status) {
     disk.direct = !in_memory && alignment > 0 && alignment <= page_bytes &&
                   status.stx_size % alignment == 0 && fcntl(disk.descriptor.get(), F_SETFL, O_DIRECT) == 0;
     if (disk.direct) info.limits.block_sectors = std::max(alignment / sector_bytes, 1U);
+}
+
+// What `claim` tries again.
+constexpr Outcome device_in_use{Severity::busy,
+                                "it is mounted, or in use by another program or by device-mapper"};
+constexpr Outcome locked{Severity::busy, "another svcnode or another program has locked it"};
+
+Outcome open_for_writing(const LocalDisk& disk, int flags, FileDescriptor& writable) {
+    writable.reset(::open(disk.name.c_str(), O_RDWR | O_CLOEXEC | flags));
+    if (!writable && errno == EBUSY) return device_in_use;
+    if (!writable) return {Severity::failed, "cannot open it for writing", errno};
+    struct stat status {};
+    if (fstat(writable.get(), &status) != 0 || !is_same(disk, status))
+        return {Severity::lost, "it has been replaced"};
+    return {};
+}
+
+Outcome lock_refused() {
+    return errno == EAGAIN ? locked : Outcome{Severity::failed, "cannot lock it", errno};
+}
+
+Outcome claim_alone(const LocalDisk& disk, Claim& claim) {
+    const int flags = (disk.direct ? O_DIRECT : 0) | (disk.block_device ? O_EXCL : 0);
+    if (const Outcome opened = open_for_writing(disk, flags, claim.writable); !opened.ok()) return opened;
+    if (disk.block_device) return is_marked_by_any(claim.writable.get()) ? locked : Outcome{};
+    return flock(claim.writable.get(), LOCK_EX | LOCK_NB) == 0 ? Outcome{} : lock_refused();
+}
+
+// There flock is a lock on every byte. So the marks keep it out by themselves, and it would keep them out.
+bool is_on_file_server(int descriptor) {
+    constexpr std::array<uint32_t, 3> kinds{NFS_SUPER_MAGIC, 0xff53'4d42 /* CIFS */, 0xfe53'4d42 /* SMB2 */};
+    struct statfs file_system {};
+    return fstatfs(descriptor, &file_system) == 0 &&
+           std::ranges::count(kinds, static_cast<uint32_t>(file_system.f_type)) > 0;
+}
+
+// Only one process can have O_EXCL, so the first node on a machine holds it for all.
+Outcome open_shared_device(const LocalDisk& disk, const Sharer& sharer, FileDescriptor& writable) {
+    const Outcome outcome = open_for_writing(disk, O_DIRECT | O_EXCL, writable);
+    if (outcome.ok()) return set_mark(writable.get(), sharer, Mark::exclusive) ? outcome : lock_refused();
+    for (uint32_t node = 1; node <= max_nodes && outcome.is(Severity::busy); ++node)
+        if (has_mark(disk.descriptor.get(), {sharer.system_id, node}, Mark::exclusive))
+            return open_for_writing(disk, O_DIRECT, writable);
+    return outcome;
+}
+
+Outcome claim_shared(const LocalDisk& disk, const Sharer& sharer, Claim& claim) {
+    Outcome outcome = disk.block_device ? open_shared_device(disk, sharer, claim.writable)
+                                        : open_for_writing(disk, disk.direct ? O_DIRECT : 0, claim.writable);
+    if (!outcome.ok()) return outcome;
+    const int writable = claim.writable.get();
+    if (!disk.block_device && !is_on_file_server(writable) && flock(writable, LOCK_SH | LOCK_NB) != 0)
+        return lock_refused();
+    if (!set_mark(writable, sharer, Mark::writing)) return lock_refused();
+    // After our own mark, so that of two systems that come at once neither misses the other.
+    if (is_marked_by_other_system(writable, sharer.system_id)) return locked;
+    outcome = open_for_writing(disk, 0, claim.sign_of_life);
+    if (outcome.ok() && !set_mark(claim.sign_of_life.get(), sharer, Mark::alive)) return lock_refused();
+    return outcome;
 }
 
 }  // namespace
@@ -158,20 +221,19 @@ Outcome LocalDisk::measure(uint64_t& sectors) const {
     return {};
 }
 
-Outcome LocalDisk::claim(FileDescriptor& writable) const {
-    const int flags = O_RDWR | O_CLOEXEC | (direct ? O_DIRECT : 0) | (block_device ? O_EXCL : 0);
+Outcome LocalDisk::claim(const std::optional<Sharer>& sharer, Claim& claim) const {
+    Outcome outcome;
     for (int attempt = 0; attempt < claim_attempts; ++attempt, usleep(claim_pause_us)) {
-        writable.reset(::open(name.c_str(), flags));
-        if (!writable && errno == EBUSY) continue;
-        if (!writable) return {Severity::failed, "cannot open it for writing", errno};
-        struct stat status {};
-        if (fstat(writable.get(), &status) != 0 || !is_same(*this, status))
-            return {Severity::lost, "it has been replaced"};
-        if (block_device || flock(writable.get(), LOCK_EX | LOCK_NB) == 0) return {};
-        if (errno != EWOULDBLOCK) return {Severity::failed, "cannot lock it", errno};
+        outcome = sharer ? claim_shared(*this, *sharer, claim) : claim_alone(*this, claim);
+        if (!outcome.ok()) claim = {};
+        if (!outcome.is(Severity::busy)) return outcome;
     }
-    return {Severity::failed, block_device ? "it is mounted, or in use by another program or by device-mapper"
-                                           : "another svcnode or another program has locked it"};
+    return {Severity::failed, outcome.what};
+}
+
+bool LocalDisk::is_written_by_dead(const Sharer& other) const {
+    return !has_mark(descriptor.get(), other, Mark::alive) &&
+           has_mark(descriptor.get(), other, Mark::writing);
 }
 
 }  // namespace svc::backend

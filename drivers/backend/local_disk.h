@@ -4,13 +4,20 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/file_descriptor.h"
+#include "drivers/backend/disk_lock.h"
 #include "drivers/backend/path.h"
 
 namespace svc::backend {
+
+struct Claim {
+    FileDescriptor writable;
+    FileDescriptor sign_of_life;  // In a cluster.
+};
 
 struct LocalDisk {
     // True for a whole disk of the kernel's SCSI layer.
@@ -18,9 +25,11 @@ struct LocalDisk {
 
     // For reading, and with no lock.
     Outcome open(const std::string& path_name);
-    // A descriptor for writing that no other node, and no mount, can have at once. A killed process keeps its
-    // own until its last write has ended, so this waits a little.
-    Outcome claim(FileDescriptor& writable) const;
+    // A descriptor for writing that no mount can have at once, and no other node but those of the sharer's
+    // cluster. A killed process keeps its own until its last write has ended, so this waits a little.
+    Outcome claim(const std::optional<Sharer>& sharer, Claim& claim) const;
+    // True if that node's process has ended, and the kernel still has requests of its.
+    bool is_written_by_dead(const Sharer& other) const;
     // Its size now. Fails if the name has come to mean something else.
     Outcome measure(uint64_t& sectors) const;
     // An attribute of a block device in sysfs, or nothing.

@@ -18,7 +18,7 @@ Task<Outcome> LocalPath::open() {
 Task<> LocalPath::release() {
     std::shared_ptr<LocalDisk> disk = std::move(disk_);
     co_await workers_.run([&] {
-        writable_.reset();
+        claim_ = {};
         disk.reset();
     });
 }
@@ -46,13 +46,23 @@ Task<Outcome> LocalPath::claim() {
     const auto held = disk();
     if (!held) co_return path_closed;
     Outcome outcome;
-    FileDescriptor writable;
-    co_await workers_.run([&] {
-        outcome = held->claim(writable);
-        if (!outcome.ok()) writable.reset();
-    });
-    if (outcome.ok()) writable_ = std::move(writable);
+    Claim claim;
+    co_await workers_.run([&] { outcome = held->claim(sharer_, claim); });
+    if (outcome.ok()) claim_ = std::move(claim);
     co_return closed_ ? path_closed : outcome;
+}
+
+Task<Outcome> LocalPath::outlast(uint32_t node) {
+    for (Nanos pause = millisecond;; pause = std::min(2 * pause, 20 * millisecond)) {
+        const auto held = disk();
+        if (!held) co_return path_closed;
+        bool writing = false;
+        co_await workers_.run([&] {
+            writing = sharer_ && held->is_written_by_dead({sharer_->system_id, node});
+        });
+        if (!writing) co_return Outcome{};
+        co_await sleep_for(shard_, pause);
+    }
 }
 
 Task<Outcome> LocalPath::flush() {

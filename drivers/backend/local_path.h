@@ -12,8 +12,8 @@ namespace svc::backend {
 
 class LocalPath final : public Path {
 public:
-    LocalPath(Shard& shard, Ring& ring, Workers& workers, std::string name)
-        : shard_(shard), ring_(ring), workers_(workers), name_(std::move(name)) {}
+    LocalPath(Shard& shard, Ring& ring, Workers& workers, std::string name, std::optional<Sharer> sharer = {})
+        : shard_(shard), ring_(ring), workers_(workers), name_(std::move(name)), sharer_(sharer) {}
 
     Task<Outcome> open() override;
     void close() override { closed_ = true; }
@@ -23,6 +23,7 @@ public:
     Task<Outcome> claim() override;
     void submit(Command& command) override;
     Task<Outcome> flush() override;
+    Task<Outcome> outlast(uint32_t node) override;
     std::vector<std::string> links() const override {
         return disk_ ? disk_->links : std::vector<std::string>{};
     }
@@ -33,7 +34,7 @@ public:
     bool uses_fua = false;  // Each write is made stable by itself.
 
 private:
-    int descriptor() const { return writable_ ? writable_.get() : disk_->descriptor.get(); }
+    int descriptor() const { return claim_.writable ? claim_.writable.get() : disk_->descriptor.get(); }
     void send(Command& command);
     void on_result(Command& command, int result);
     void start_sync();
@@ -44,8 +45,9 @@ private:
     Ring& ring_;
     Workers& workers_;
     const std::string name_;
+    const std::optional<Sharer> sharer_;
     std::shared_ptr<LocalDisk> disk_;
-    FileDescriptor writable_;
+    Claim claim_;
     uint64_t sectors_ = 0;
     bool closed_ = true;
 

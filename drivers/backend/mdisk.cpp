@@ -18,9 +18,9 @@ std::pair<uint64_t, uint64_t> range_of(const BlockIo& io, uint32_t block_sectors
 
 }  // namespace
 
-Mdisk::Mdisk(RouteHost& host, MdiskPools& pools, const MdiskRecord& remembered, uint32_t node_tag)
+Mdisk::Mdisk(RouteHost& host, MdiskPools& pools, const MdiskRecord& remembered)
     : record(remembered),
-      multipath(host, *this, remembered.serial, node_tag),
+      multipath(host, *this, remembered.serial),
       shard_(host.shard),
       pools_(pools),
       queue_(shard_, pools.owners, [this] { schedule_dispatch(); }),

@@ -23,7 +23,7 @@ struct MdiskPools {
 
 class Mdisk final : public BlockDevice, private MultipathClient {
 public:
-    Mdisk(RouteHost& host, MdiskPools& pools, const MdiskRecord& remembered, uint32_t node_tag);
+    Mdisk(RouteHost& host, MdiskPools& pools, const MdiskRecord& remembered);
     ~Mdisk() override { wait_cancel(dispatch_entry_); }
 
     void submit(BlockIo& io) override;

@@ -18,12 +18,11 @@ bool is_good(const Route* route) {
 
 }  // namespace
 
-Multipath::Multipath(RouteHost& host, MultipathClient& client, uint64_t serial, uint32_t node_tag)
+Multipath::Multipath(RouteHost& host, MultipathClient& client, uint64_t serial)
     : host_(host),
       shard_(host.shard),
       client_(client),
       serial_(serial),
-      key_tag_((uint64_t{node_tag | 0x800000} << 16 | (serial & 0xffff)) & 0xff'ffff'ffff),
       retry_timer_(shard_),
       no_path_timer_(shard_) {}
 
@@ -89,6 +88,7 @@ void Multipath::on_answer(Route& route, Command& command) {
 
 void Multipath::retry(Route& route, Command& command) {
     const Outcome& outcome = command.outcome;
+    if (outcome.is(Severity::lapsed)) command.first_sent = shard_.now();
     const Nanos age = shard_.now() - command.first_sent;
     if (outcome.is(Severity::hardware) && ++command.hardware_errors >= max_hardware_errors) {
         fail(command, Status::failed);
@@ -141,7 +141,8 @@ void Multipath::send_waiting() {
 void Multipath::set_owned(bool owned, bool used_before) {
     owned_ = owned;
     fence_wanted_ = flush_wanted_ = owned;
-    writes_in_doubt_ = owned && used_before;
+    unsettled_ = owned && used_before;
+    in_doubt_ = NodeSet().set(host_.keys.self(), unsettled_);
     if (!owned && std::exchange(reported_offline_, false))
         shard_.events().clear(events::mdisk_offline, object());
 }
@@ -177,12 +178,14 @@ void Multipath::on_route_changed() {
 
 void Multipath::shut_down() {
     shut_down_ = true;
+    wait_cancel(renewal_);
     give_up();
 }
 
 void Multipath::update() {
     if (shut_down_) return;
     if (fence_wanted_ && !fencing_ && has_active_route()) fence();
+    has_lease();  // To hear of its renewal.
     if (can_send()) {
         no_path_timer_.cancel();
         online_ = true;
@@ -193,15 +196,31 @@ void Multipath::update() {
         }
         send_waiting();
     } else if (online_ && !no_path_timer_.running()) {
-        no_path_timer_.start(host_.timeouts.no_path, [this] {
-            give_up();
-            report_if_offline();
-        });
+        no_path_timer_.start(host_.timeouts.no_path, [this] { on_no_path(); });
     }
     // Nothing waits for an unmanaged disk, so it has no time of grace.
     const auto in_use = [](const Route* route) { return route->shown() == Route::State::active; };
     if (!owned_ && online_ && std::ranges::none_of(routes_, in_use)) return give_up();
     client_.on_paths_changed();
+}
+
+void Multipath::on_no_path() {
+    if (!has_lease()) return;
+    give_up();
+    report_if_offline();
+}
+
+bool Multipath::has_lease() {
+    if (host_.may_change()) return true;
+    if (!renewal_.linked() && !shut_down_) host_.lease->await_renewal(renewal_, [this] { on_renewal(); });
+    return false;
+}
+
+// Time without the lease is not held against the disk.
+void Multipath::on_renewal() {
+    for (Command& command : waiting_) command.first_sent = shard_.now();
+    no_path_timer_.cancel();
+    update();
 }
 
 void Multipath::give_up() {
@@ -243,14 +262,17 @@ void Multipath::describe(MdiskStatus& status) const {
     double total = 0;
     for (const Route* route : routes_) total += route->recent_bytes();
     status.fencing = "none";
+    bool reserved = false;
     for (const Route* route : routes_) {
         status.paths.push_back(route->status());
         if (total > 0) status.paths.back().share = route->recent_bytes() / total;
         if (route->shown() != Route::State::active) continue;
         ++status.active_paths;
-        if (route->key() != 0) status.fencing = "reservation";
+        reserved |= route->key() != 0;
         if (owned_ && !route->info().scsi) status.fencing = "lock";
+        if (owned_ && host_.shared()) status.fencing = "lease";
     }
+    if (reserved) status.fencing = "reservation";
     if (!online_) {
         status.reason = offline_reason();
     } else {

@@ -22,16 +22,19 @@ public:
 
 class Multipath {
 public:
-    // `node_tag` tells this node's reservation keys from those of others.
-    Multipath(RouteHost& host, MultipathClient& client, uint64_t serial, uint32_t node_tag);
+    Multipath(RouteHost& host, MultipathClient& client, uint64_t serial);
+    ~Multipath() { wait_cancel(renewal_); }
 
     void submit(Command& command);
-    // True if a new command would be sent at once.
-    bool ready() const { return can_send() && sent_ < window_; }
+    // True if a new command would be sent at once. If only the lease is lacking, the client hears of its
+    // renewal.
+    bool ready() { return can_send() && sent_ < window_ && has_lease(); }
     // Stays true for `Timeouts::no_path` after the last path has failed.
     bool online() const { return online_; }
     // Goes offline for good.
     void shut_down();
+    // Fails what is waiting, and is offline until it can send again.
+    void give_up();
     // Raises the alert if it is ours and offline; from now on, its return is an event too.
     void report_if_offline();
     std::string offline_reason() const;
@@ -41,11 +44,16 @@ public:
     void set_owned(bool owned, bool used_before);
     bool owned() const { return owned_; }
     bool fencing() const { return fencing_; }
+    // Sends nothing more until their writes can no longer land.
+    void fence_nodes(NodeSet nodes);
+    // False while some write may still land that nobody waits for.
+    bool settled() const { return !unsettled_; }
     uint64_t serial() const { return serial_; }
     const std::vector<Route*>& routes() const { return routes_; }
     Route* first_active_route() const;
     bool has_active_route() const { return first_active_route() != nullptr; }
-    bool is_own_key(uint64_t key) const { return key >> 24 == key_tag_; }
+    // Made for this mdisk, by this node or by another of its cluster.
+    bool is_system_key(uint64_t key) const { return host_.keys.maker(key, serial_) != 0; }
 
     Balancer balancer = Balancer::dynamic;
     std::string absence;  // Why a disk that looked like this one was not taken for it.
@@ -61,8 +69,8 @@ public:
     // True, for one standby route at a time, if it should ask the array to make it active.
     bool claim_failover();
     uint64_t new_key();
-    // True if another route holds a key, which the real disk must then know.
-    bool has_witness(const Route& other_than) const;
+    // Another route that holds a key, which the real disk must then know; or null.
+    Route* witness(const Route& other_than) const;
     bool needs_proof(const Route& route) const;
     bool is_proof(const Route& route, const std::vector<uint64_t>& keys) const;
 
@@ -76,19 +84,24 @@ private:
     void retry(Route& route, Command& command);
     void fail(Command& command, Status status);
     void update();
-    void give_up();
+    void on_no_path();
+    bool has_lease();
+    void on_renewal();
 
+    void require_fence(NodeSet in_doubt);
     bool drained() const;
     Detached fence();
-    Task<Outcome> fence_from(Route& route, bool writes_in_doubt);
+    Task<Outcome> fence_from(Route& route, NodeSet in_doubt);
+    void recheck_routes(const Route* but);
     Task<Outcome> flush_through(Route& route);
-    Task<Outcome> preempt_stale_keys(Route& route, bool& aborted);
+    Task<Outcome> preempt(Route& route, NodeSet in_doubt, bool& aborted);
+    Task<Outcome> abort_keys(Route& route, uint64_t own, const std::vector<uint64_t>& keys);
+    Task<Outcome> spare_reset(Route& route, uint64_t own, bool inherited);
 
     RouteHost& host_;
     Shard& shard_;
     MultipathClient& client_;
     const uint64_t serial_;
-    const uint64_t key_tag_;
     std::vector<Route*> routes_;      // By name.
     std::vector<Route*> best_group_;  // The active ones in the best ALUA state.
     uint32_t turn_ = 0;
@@ -99,6 +112,7 @@ private:
     uint32_t successes_ = 0;             // Since the window last changed.
     Timer retry_timer_;
     Timer no_path_timer_;
+    WaitEntry renewal_;
     Nanos next_failover_ = 0;
     Nanos next_error_event_ = 0;
 
@@ -107,7 +121,8 @@ private:
     bool shut_down_ = false;
     bool reported_offline_ = false;
     bool fence_wanted_ = false;
-    bool writes_in_doubt_ = false;
+    NodeSet in_doubt_;  // Those whose writes the next fence must stop, this node among them.
+    bool unsettled_ = false;
     bool flush_wanted_ = false;
     bool fencing_ = false;
 };

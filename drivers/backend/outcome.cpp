@@ -37,8 +37,9 @@ Severity sense_severity(const sg_scsi_sense_hdr& sense) {
             if (sense.asc == 0x25) return Severity::lost;                            // The LUN is gone.
             return sense.asc == 0x21 ? Severity::attention : Severity::unsupported;  // It may have shrunk.
         case SPC_SK_UNIT_ATTENTION: {
-            // A new medium, a reset, changed parameters or changed LUNs.
-            const bool changed = (sense.asc >= 0x28 && sense.asc <= 0x2a) || sense.asc == 0x3f;
+            // A new medium, a reset, changed parameters, cleared commands or changed LUNs.
+            const bool changed =
+                (sense.asc >= 0x28 && sense.asc <= 0x2a) || sense.asc == 0x2f || sense.asc == 0x3f;
             return changed ? Severity::attention : Severity::busy;
         }
         case SPC_SK_DATA_PROTECT:

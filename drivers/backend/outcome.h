@@ -16,6 +16,7 @@ enum class Severity : uint8_t {
     conflict,    // The same, and our registration may be gone.
     hardware,    // Another path may do better; if not, it is the disk's fault.
     lost,        // The path has failed, and a write may yet land.
+    lapsed,      // It was not sent, as the node's lease has run out.
     // The disk's own answer, which fails no path.
     medium,
     no_space,
@@ -35,6 +36,8 @@ struct Outcome {
     bool is(Severity other) const { return severity == other; }
     // NOT READY, because of the port's ALUA state.
     bool is_port_state() const { return is(Severity::attention) && asc == 0x04; }
+    // A reset or another initiator has ended this login's commands.
+    bool tells_of_abort() const { return is(Severity::attention) && (asc == 0x29 || asc == 0x2f); }
     // Asking again is all that it takes.
     bool is_passing() const {
         return is(Severity::busy) || is(Severity::queue_full) ||

@@ -4,12 +4,14 @@
 #include <string>
 #include <vector>
 
+#include "core/lease.h"
 #include "drivers/backend/command.h"
 #include "drivers/backend/task.h"
 
 namespace svc::backend {
 
 inline constexpr Outcome path_closed{Severity::lost, "the path is closed"};
+inline constexpr Outcome lease_lapsed{Severity::lapsed, "the node's lease has run out"};
 
 // The ALUA state of a path's port, best first.
 enum class Access : uint8_t { optimized, non_optimized, standby, unavailable };
@@ -36,6 +38,8 @@ struct DiskInfo {
     uint64_t sectors = 0;
     Limits limits;
     std::vector<uint64_t> actuator_starts;  // Empty if there is one.
+    bool keeps_port = false;       // Each login is the same initiator port, and so the same registration.
+    bool answers_aborted = false;  // It is known never to end a command without a word.
 };
 
 // The values are those of PERSISTENT RESERVE OUT. The type is always Write Exclusive, All Registrants.
@@ -63,6 +67,9 @@ public:
     // What it shares with other paths: an adapter, a target port. Known once it is open.
     virtual std::vector<std::string> links() const = 0;
 
+    // For other disks only. Waits for the writes of that node, if its process has died on this machine.
+    virtual Task<Outcome> outlast(uint32_t /*node*/) { co_return Outcome{}; }
+
     // For SCSI disks only.
     virtual Task<Outcome> read_keys(std::vector<uint64_t>& /*keys*/) { return unsupported(); }
     virtual Task<Outcome> reserve(ReserveAction /*action*/, uint64_t /*key*/, uint64_t /*action_key*/) {
@@ -70,6 +77,10 @@ public:
     }
     // Ends every command that the logical unit holds, from any path.
     virtual Task<Outcome> reset() { return unsupported(); }
+    // Ends those of this login. They need not be answered.
+    virtual Task<Outcome> abort_own() { return unsupported(); }
+    // Fetches an attention, if one is pending.
+    virtual Task<Outcome> poke() { return unsupported(); }
     // Asks the array to make this standby port active.
     virtual Task<Outcome> activate() { return unsupported(); }
 
@@ -77,6 +88,11 @@ public:
     CallbackOf<const Outcome&> on_lost;
     // Runs if one of the tasks above meets an attention and asks again: the disk may be another by now.
     Callback on_attention;
+    // In a cluster. A path that holds a change back, or repeats it, looks here again before it sends.
+    const Lease* lease = nullptr;
+
+protected:
+    bool may_change() const { return !lease || lease->valid(); }
 
 private:
     static Task<Outcome> unsupported() { co_return Outcome{Severity::unsupported, "not a SCSI disk"}; }

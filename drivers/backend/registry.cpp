@@ -1,9 +1,8 @@
 // Finding paths, and matching them to mdisks.
 #include "drivers/backend/registry.h"
 
-#include "core/crc32c.h"
-#include "core/endian.h"
 #include "core/error.h"
+#include "drivers/backend/fingerprint.h"
 
 namespace svc::backend {
 namespace {
@@ -15,22 +14,15 @@ constexpr Nanos sick_path_patience = 250 * millisecond;
 // Spread over this many, idle checks stay a small part of one core however many paths there are.
 constexpr Nanos idle_time_per_route = 20 * millisecond;
 
-uint32_t tag_of(uint64_t system_id, uint64_t node_id) {
-    std::array<Le64, 2> ids{};
-    ids[0].set(system_id);
-    ids[1].set(node_id);
-    return crc32c(bytes_of(ids));
-}
-
 }  // namespace
 
 Registry::Registry(Shard& home, uint64_t system_id, uint64_t node_id, const Timeouts& limits,
-                   std::vector<std::unique_ptr<PathSource>> sources, Lease* /*shared_under*/)
-    : RouteHost(home, limits),
+                   std::vector<std::unique_ptr<PathSource>> sources, Lease* shared_under)
+    : RouteHost(home, limits, Keys(system_id, node_id, shared_under != nullptr), shared_under),
       system_id_(system_id),
-      node_tag_(tag_of(system_id, node_id)),
       pools_(home.run_queue()),
-      scan_timer_(home) {
+      scan_timer_(home),
+      news_timer_(home) {
     for (auto& source : sources) sources_.push_back({std::move(source)});
 }
 
@@ -45,25 +37,49 @@ Mdisk& Registry::add(const MdiskRecord& record) {
     if (mdisks_.size() >= max_mdisks)
         throw Error("a system has at most {} mdisks; list fewer disks in [backend] paths", max_mdisks);
     RouteHost& host = *this;
-    Mdisk& added = *(mdisks_[record.serial] = std::make_unique<Mdisk>(host, pools_, record, node_tag_));
+    Mdisk& added = *(mdisks_[record.serial] = std::make_unique<Mdisk>(host, pools_, record));
     set_record(added, record);
+    highest_serial_ = std::max(highest_serial_, record.serial);
+    added.multipath.fence_nodes(fenced_);
     std::vector<std::string> names;
     for (auto entry = unclaimed_.lower_bound({record.identity, ""});
          entry != unclaimed_.end() && entry->first == record.identity; entry = unclaimed_.erase(entry))
         names.push_back(entry->second);
     for (const std::string& name : names)
         if (const auto route = routes_.find(name); route != routes_.end()) route->second->offer_home();
+    if (!added.multipath.has_active_route()) look_again_soon();
     return added;
 }
 
+// Other nodes may know a file by another name, so in a cluster it goes by its fingerprint too.
+std::vector<std::string> Registry::names_of(const MdiskRecord& record) const {
+    std::string fingerprint = fingerprint_of(record);
+    if (shared() && names_one_file(fingerprint)) return {record.identity, std::move(fingerprint)};
+    return {record.identity};
+}
+
+std::vector<Mdisk*> Registry::candidates_for(const Route& route) const {
+    std::vector<Mdisk*> found;
+    for (const std::string& name :
+         names_of({.identity = route.info().identity, .fingerprint = route.info().fingerprint})) {
+        // The surer match goes first.
+        const auto [first, last] = by_identity_.equal_range(name);
+        auto place = found.begin();
+        for (auto entry = first; entry != last; ++entry) place = found.insert(place, entry->second) + 1;
+    }
+    return found;
+}
+
 void Registry::set_record(Mdisk& mdisk, const MdiskRecord& record) {
-    const auto [first, last] = by_identity_.equal_range(mdisk.record.identity);
-    const auto entry = std::find_if(first, last, [&](const auto& each) { return each.second == &mdisk; });
-    if (entry != last) by_identity_.erase(entry);
+    for (const std::string& name : names_of(mdisk.record)) {
+        const auto [first, last] = by_identity_.equal_range(name);
+        const auto entry = std::find_if(first, last, [&](const auto& each) { return each.second == &mdisk; });
+        if (entry != last) by_identity_.erase(entry);
+    }
     mdisk.record = record;
     mdisk.multipath.trusts_by_name = nullptr;
     if (record.serial == 0) return;
-    by_identity_.emplace(record.identity, &mdisk);
+    for (const std::string& name : names_of(record)) by_identity_.emplace(name, &mdisk);
     if (record.mode == MdiskMode::image)
         mdisk.multipath.trusts_by_name = [this, &mdisk](const Route& route) {
             return may_be_image(route, mdisk);
@@ -99,6 +115,11 @@ Mdisk* Registry::labelled_as(const Route& route) const {
     return same ? found->second.get() : nullptr;
 }
 
+bool Registry::has_fingerprint(const Route& route, const std::string& fingerprint) const {
+    const std::string& own = route.info().fingerprint;
+    return shared() ? agree_across_machines(own, fingerprint) : own == fingerprint;
+}
+
 // Why a disk that has the right label, or an image's identity, is not that mdisk. Empty if it is.
 std::string Registry::objection(const Route& route, const Mdisk& mdisk) const {
     const DiskInfo& info = route.info();
@@ -107,8 +128,12 @@ std::string Registry::objection(const Route& route, const Mdisk& mdisk) const {
         return fmt::format("{} has shrunk from {} to {} bytes; restore it", route.name(),
                            record.sectors * sector_bytes, info.sectors * sector_bytes);
     if (route.is_twin_of(record.serial)) return route.name() + " leads to another disk with the same WWID";
-    if (record.mode != MdiskMode::managed) return {};
-    bool copy = info.fingerprint != record.fingerprint;
+    if (record.mode != MdiskMode::managed) {
+        const std::string imported = fingerprint_of(record);
+        if (imported.empty() || has_fingerprint(route, imported)) return {};
+        return route.name() + " is not the disk that was imported; bring that back, or import this one anew";
+    }
+    bool copy = !has_fingerprint(route, record.fingerprint);
     if (record.fingerprint.empty() && info.identity != record.identity) {
         // There is no telling them apart, so the disk that is still in the old place is the one.
         const auto old = routes_.find(record.identity);
@@ -154,9 +179,8 @@ Verdict Registry::match(const Route& route) {
 Verdict Registry::match_by_identity(const Route& route) {
     std::string refusal = "it leads to another disk now";
     Mdisk* unmanaged = nullptr;
-    const auto [first, last] = by_identity_.equal_range(route.info().identity);
-    for (auto entry = first; entry != last; ++entry) {
-        Mdisk& candidate = *entry->second;
+    for (Mdisk* each : candidates_for(route)) {
+        Mdisk& candidate = *each;
         if (candidate.record.serial == handover_.serial) return {nullptr, "its mdisk is changing hands"};
         if (candidate.record.mode == MdiskMode::unmanaged) {
             if (!unmanaged) unmanaged = &candidate;
@@ -283,8 +307,13 @@ Task<std::vector<MdiskRecord>> Registry::rescan() {
     // A listing that is under way may have missed what has just appeared.
     co_await poll_until(shard, sick_path_patience,
                         [this] { return std::ranges::none_of(sources_, &Source::listing); });
-    for (const auto& [name, route] : routes_)
-        if (!route->in(Route::State::active) || !route->home()->owned()) route->recheck();
+    const auto is_excluded = [](const Route* route) { return route->shown() == Route::State::excluded; };
+    for (const auto& [name, route] : routes_) {
+        // If another node has released the disk, some of its paths may not have noticed.
+        if (!route->in(Route::State::active) || !route->home()->owned() ||
+            (shared() && std::ranges::any_of(route->home()->routes(), is_excluded)))
+            route->recheck();
+    }
     for (Source& source : sources_)
         if (!source.listing) list(source);
     const bool first = !std::exchange(scanned_, true);
@@ -306,8 +335,11 @@ std::vector<MdiskRecord> Registry::new_disks() const {
         // What may be all that is left of an absent mdisk is not offered for another use.
         const Mdisk* labelled = labelled_as(*route);
         if (labelled && !labelled->online()) continue;
+        if (shared() && is_news_to_come(*route)) continue;
         if (seen.insert(info.identity).second)
-            found.push_back({.identity = info.identity, .sectors = info.sectors});
+            found.push_back({.identity = info.identity,
+                             .fingerprint = shared() ? info.fingerprint : "",
+                             .sectors = info.sectors});
     }
     return found;
 }
@@ -315,6 +347,7 @@ std::vector<MdiskRecord> Registry::new_disks() const {
 Task<bool> Registry::stop() {
     stopping_ = true;
     scan_timer_.cancel();
+    news_timer_.cancel();
     // What is in flight may still end well.
     const auto all_idle = [this] {
         const auto idle = [](const auto& each) { return each->idle(); };

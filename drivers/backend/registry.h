@@ -82,17 +82,24 @@ private:
     Verdict match_by_identity(const Route& route);
     Verdict seat(const Route& route, Mdisk& mdisk);
     bool may_be_image(const Route& route, const Mdisk& mdisk) const;
+    bool has_fingerprint(const Route& route, const std::string& fingerprint) const;
+    std::vector<std::string> names_of(const MdiskRecord& record) const;
+    std::vector<Mdisk*> candidates_for(const Route& route) const;
     void set_record(Mdisk& mdisk, const MdiskRecord& record);
 
     Detached list(Source& source);
     void drop_vanished_routes(bool even_of_mdisks);
     void retire(std::string name);
     void look_for_absent_mdisks();
+    void look_again_soon();
+    void look_again();
     Task<> settle(Nanos patience);
+    bool is_news_to_come(const Route& route) const;
     std::vector<MdiskRecord> new_disks() const;
 
     std::shared_ptr<Route> first_route_of_unmanaged(uint64_t serial) const;
     Task<DiskSample> sample_through(Route& route, const Multipath& multipath);
+    Task<> require_lease();
     Task<> readmit(Mdisk& mdisk);
     Task<Status> write_label_area(Mdisk& mdisk, const Label* label);
     void begin_handover(Mdisk& mdisk, const Route* through);
@@ -100,11 +107,12 @@ private:
     Task<> hand_back(Mdisk& mdisk);
 
     const uint64_t system_id_;
-    const uint32_t node_tag_;
+    uint64_t highest_serial_ = 0;
+    NodeSet fenced_;  // What they wrote may be on an mdisk that this node has yet to hear of.
     MdiskPools pools_;
     std::vector<Source> sources_;
     std::map<uint64_t, std::unique_ptr<Mdisk>> mdisks_;
-    std::multimap<std::string, Mdisk*> by_identity_;
+    std::multimap<std::string, Mdisk*> by_identity_;  // And by what else `names_of` gives.
     std::map<std::string, std::shared_ptr<Route>> routes_;
     std::set<std::pair<std::string, std::string>>
         unclaimed_;  // Identity and name of routes without an mdisk.
@@ -113,6 +121,7 @@ private:
     std::vector<std::weak_ptr<Route>> retired_routes_;
     Handover handover_;
     Timer scan_timer_;
+    Timer news_timer_;
     bool scanned_ = false;
     bool stopping_ = false;
 };

@@ -1,6 +1,7 @@
 // Looking into a disk, making it ours, and giving it back.
 #include "core/error.h"
 #include "core/page_buffer.h"
+#include "drivers/backend/fingerprint.h"
 #include "drivers/backend/registry.h"
 
 namespace svc::backend {
@@ -9,6 +10,7 @@ namespace {
 // libblkid looks no further from either end.
 constexpr uint64_t sampled_head_bytes = (4 << 20) + (64 << 10);
 constexpr uint64_t sampled_tail_bytes = 2 << 20;
+constexpr int clear_attempts = 4;
 
 void recheck_all(const Multipath& multipath) {
     for (Route* route : multipath.routes()) route->recheck();
@@ -36,9 +38,14 @@ std::shared_ptr<Route> Registry::first_route_of_unmanaged(uint64_t serial) const
     return route->shared_from_this();
 }
 
+Task<> Registry::require_lease() {
+    const bool held = co_await poll_until(shard, timeouts.io, [this] { return may_change(); });
+    if (!held) throw Error("this node has lost touch with its cluster; try again, or on another node");
+}
+
 // Waits until the mdisk's routes have been identified again, but not for one that is sick.
 Task<> Registry::readmit(Mdisk& mdisk) {
-    const Multipath& multipath = mdisk.multipath;
+    Multipath& multipath = mdisk.multipath;
     const auto at_rest = [](const Route* route) { return route->settled() || route->down(); };
     const auto all_at_rest = [&] {
         return !multipath.fencing() && std::ranges::all_of(multipath.routes(), at_rest);
@@ -72,7 +79,7 @@ Task<DiskSample> Registry::sample_through(Route& route, const Multipath& multipa
     std::vector<uint64_t> keys;
     if (route.info().has_reservations) co_await route.path().read_keys(keys);
     if (sample.finding.empty() &&
-        !std::ranges::all_of(keys, [&](uint64_t key) { return multipath.is_own_key(key); }))
+        !std::ranges::all_of(keys, [&](uint64_t key) { return multipath.is_system_key(key); }))
         sample.finding = "the reservation keys of another host or mdisk";
     if (!sample.finding.empty()) co_return sample;
 
@@ -102,6 +109,13 @@ Task<Status> Registry::write_label_area(Mdisk& mdisk, const Label* label) {
     io.operation = Operation::write;
     io.sectors = label_area_bytes / sector_bytes;
     io.data = buffer.span(0, label_area_bytes);
+    // Data waits for the lease without end, but management's thread must not.
+    Timer patience(shard);
+    const std::function<void()> check = [&] {
+        patience.start(timeouts.io, [&check] { check(); });
+        if (!may_change()) mdisk.multipath.give_up();
+    };
+    patience.start(timeouts.io, [&check] { check(); });
     co_await until_called([&](Callback resume) {
         io.done = resume;
         mdisk.submit(io);
@@ -111,6 +125,7 @@ Task<Status> Registry::write_label_area(Mdisk& mdisk, const Label* label) {
 
 // The disk is taken through one path. The others must then prove that they lead to it too.
 Task<MdiskRecord> Registry::take(uint64_t serial, MdiskMode mode, uint64_t extent_bytes) {
+    co_await require_lease();
     Mdisk& taken = mdisk(serial);
     co_await readmit(taken);
     const std::shared_ptr<Route> route = first_route_of_unmanaged(serial);
@@ -119,6 +134,15 @@ Task<MdiskRecord> Registry::take(uint64_t serial, MdiskMode mode, uint64_t exten
     record.extent_bytes = extent_bytes;
     record.sectors = route->info().sectors;
     record.fingerprint = mode == MdiskMode::image ? route->name() + '\n' : route->info().fingerprint;
+    if (shared() && mode == MdiskMode::image && !route->info().scsi) {
+        // On another machine its name may be that of another disk.
+        if (route->info().fingerprint.empty())
+            throw Error(
+                "{} has no WWID or serial number by which other nodes could know it; give it one, or "
+                "import it on a single node",
+                route->name());
+        record.fingerprint = fmt::format("{}{}{}\n", route->name(), image_mark, route->info().fingerprint);
+    }
     if (record.sectors * sector_bytes < (mode == MdiskMode::managed ? label_area_bytes : page_bytes))
         throw Error("{} is too small, at {} bytes", route->name(), record.sectors * sector_bytes);
 
@@ -169,14 +193,20 @@ void Registry::end_handover(Mdisk& mdisk) {
 
 Task<> Registry::hand_back(Mdisk& mdisk) {
     co_await readmit(mdisk);
-    if (Route* active = mdisk.multipath.first_active_route(); active && active->key() != 0) {
+    for (int attempt = 0; attempt < clear_attempts; ++attempt) {
+        co_await poll_until(shard, timeouts.io, [this] { return may_change(); });
+        Route* active = mdisk.multipath.first_active_route();
+        if (!active || active->key() == 0 || !may_change()) break;
         const std::shared_ptr<Route> route = active->shared_from_this();
-        co_await route->path().reserve(ReserveAction::clear, route->key(), 0);
+        const Outcome outcome = co_await route->path().reserve(ReserveAction::clear, route->key(), 0);
+        if (!shared() || !outcome.is(Severity::conflict)) break;
+        route->recheck();  // Another node's fence took our key.
+        co_await readmit(mdisk);
     }
     MdiskRecord record = mdisk.record;
+    record.fingerprint = shared() ? fingerprint_of(record) : "";
     record.mode = MdiskMode::unmanaged;
     record.extent_bytes = 0;
-    record.fingerprint.clear();
     if (handover_.route) record.identity = handover_.route->info().identity;  // A file may have been renamed.
     set_record(mdisk, record);
     mdisk.multipath.set_owned(false, false);
@@ -188,6 +218,7 @@ Task<> Registry::hand_back(Mdisk& mdisk) {
 Task<MdiskRecord> Registry::release(uint64_t serial) {
     Mdisk& released = mdisk(serial);
     if (released.record.mode == MdiskMode::unmanaged) co_return released.record;
+    co_await require_lease();
     co_await readmit(released);
     Route* active = released.multipath.first_active_route();
     const std::shared_ptr<Route> route = active ? active->shared_from_this() : nullptr;

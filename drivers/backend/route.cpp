@@ -14,6 +14,8 @@ constexpr int steady_after = 15;
 constexpr int first_hold = 8;
 constexpr uint32_t flaps_forgiven = 3;
 constexpr uint32_t max_hold_doublings = 4;
+// After this, a route asks whether another node has ended its commands.
+constexpr Nanos suspicious_silence = 50 * millisecond;
 
 const char* describe(Route::State state) {
     switch (state) {
@@ -33,6 +35,7 @@ const char* describe(Access access) {
 
 Route::Route(RouteHost& host, std::string name, std::unique_ptr<Path> path)
     : host_(host), name_(std::move(name)), path_(std::move(path)), alarm_(host.shard), watchdog_(host.shard) {
+    path_->lease = host.lease;
     path_->on_lost = [this](const Outcome& why) { fail(why); };
     path_->on_attention = [this] {
         if (connected()) recheck();
@@ -65,17 +68,17 @@ Task<Outcome> Route::run_session() {
         link_names_ += (link_names_.empty() ? "" : ",") + link;
     }
     Outcome outcome;
-    Nanos quiet_at = host_.shard.now();  // When it was last at rest, or its last command came back.
+    quiet_at_ = host_.shard.now();
     while (outcome.ok() && connected()) {
         if (!in(State::checking)) {
             outcome = co_await watch();
-            quiet_at = host_.shard.now();
+            quiet_at_ = host_.shard.now();
         } else if (!idle()) {
             co_await alarm_.sleep(host_.timeouts.probe);
-            quiet_at = host_.shard.now();
+            quiet_at_ = host_.shard.now();
         } else {
             outcome = co_await admit();
-            if (outcome.ok() && in(State::checking) && host_.shard.now() - quiet_at > 2 * host_.timeouts.io)
+            if (outcome.ok() && in(State::checking) && host_.shard.now() - quiet_at_ > 2 * host_.timeouts.io)
                 outcome = {Severity::lost, "it keeps changing"};
         }
     }
@@ -87,7 +90,7 @@ Task<Outcome> Route::watch() {
     co_await alarm_.sleep(needed ? host_.timeouts.probe / 4 : host_.check_interval());
     if (!connected() || in(State::checking)) co_return Outcome{};
     Outcome outcome{Severity::attention};
-    if (in(State::standby) && home_ && home_->claim_failover())
+    if (in(State::standby) && home_ && host_.may_change() && home_->claim_failover())
         co_await path_->activate();
     else if (!in(State::excluded))
         outcome = co_await path_->check();
@@ -146,10 +149,11 @@ void Route::fail(const Outcome& why) {
     end_session(Event::lose);
 }
 
-void Route::end_session(Event event) {
-    const bool writing = std::ranges::any_of(in_flight_, &Command::changes_disk);
+void Route::end_session(Event event, bool writes_may_land) {
+    const bool writing = writes_may_land && std::ranges::any_of(in_flight_, &Command::changes_disk);
     if (home_ && info_.scsi && (registered_ || writing)) home_->require_fence(writing);
-    claimed_ = registered_ = false;
+    ++sessions_;
+    claimed_ = registered_ = told_of_abort_ = false;
     key_ = twin_of_ = 0;
     watchdog_.cancel();
     enter(event);
@@ -196,7 +200,9 @@ void Route::send(Command& command) {
     in_flight_.push_back(command);
     meter_.start(now, command.cost());
     for (LoadMeter* link : link_meters_) link->start(now, command.cost());
-    if (!watchdog_.running()) watchdog_.start(host_.timeouts.io, [this] { check_deadline(); });
+    if (!watchdog_.running())
+        watchdog_.start(may_lose_commands() ? suspicious_silence : host_.timeouts.io,
+                        [this] { check_deadline(); });
     command.done = [this, &command] { on_answer(command); };
     path_->submit(command);
 }
@@ -213,10 +219,11 @@ void Route::on_answer(Command& command) {
     if (outcome.ok()) {
         bytes_ += command.data_bytes();
         latency_ += (now - command.sent - latency_) / (latency_ == 0 ? 1 : 8);
-    } else {
+    } else if (!outcome.is(Severity::lapsed)) {
         ++errors_;
         if (connected()) last_error_ = outcome.text();
     }
+    told_of_abort_ = (told_of_abort_ || outcome.tells_of_abort()) && !idle();
     if (idle() && !in(State::active)) alarm_.ring();
     command.answered();
 }
@@ -227,11 +234,12 @@ void Route::check_deadline() {
     const Nanos patience = host_.timeouts.io * (info_.scsi ? 1 : 6);
     // Behind a deep queue on a slow cable, one command may take longer than the path may be silent.
     const Nanos deadline = std::min(last_answer_ + patience, in_flight_.front().sent + 3 * patience);
-    if (deadline > host_.shard.now()) {
-        watchdog_.start(deadline - host_.shard.now(), [this] { check_deadline(); });
-    } else {
-        fail({Severity::lost, "no answer in time"});
-    }
+    const Nanos left = deadline - host_.shard.now();
+    if (left <= 0) return fail({Severity::lost, "no answer in time"});
+    watchdog_.start(may_lose_commands() ? std::min(left, suspicious_silence) : left,
+                    [this] { check_deadline(); });
+    if (may_lose_commands() && !inquiring_ && host_.shard.now() - last_answer_ >= suspicious_silence)
+        inquire_after_silence(shared_from_this());
 }
 
 Task<Outcome> Route::read(uint64_t sector, PageSpan data) {

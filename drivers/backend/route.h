@@ -8,6 +8,7 @@
 #include <string>
 
 #include "core/state_machine.h"
+#include "drivers/backend/keys.h"
 #include "drivers/backend/label.h"
 #include "drivers/backend/load_meter.h"
 #include "drivers/backend/path.h"
@@ -46,15 +47,21 @@ struct Verdict {
 // What all routes share.
 class RouteHost {
 public:
-    RouteHost(Shard& home, const Timeouts& limits) : shard(home), timeouts(limits) {}
+    RouteHost(Shard& home, const Timeouts& limits, Keys tags, Lease* shared_under)
+        : shard(home), timeouts(limits), keys(std::move(tags)), lease(shared_under) {}
     virtual ~RouteHost() = default;
 
     virtual Verdict match(const Route& route) = 0;
     // Between checks of a healthy path.
     virtual Nanos check_interval() const = 0;
 
+    bool shared() const { return lease != nullptr; }
+    bool may_change() const { return !lease || lease->valid(); }
+
     Shard& shard;
     const Timeouts timeouts;
+    const Keys keys;
+    Lease* const lease;  // Null on a single node.
     std::map<std::string, LoadMeter> links;
 };
 
@@ -82,6 +89,9 @@ public:
     void send(Command& command);
     // Outside any queue, and with patience for a busy disk.
     Task<Outcome> read(uint64_t sector, PageSpan data);
+    // As the path's, but they wait for the lease for as long as the route is connected.
+    Task<Outcome> reserve(ReserveAction action, uint64_t key, uint64_t action_key);
+    Task<Outcome> reset();
 
     // When one more command would end here, counting the load that other mdisks put on the links.
     double finish_time(uint32_t cost) const;
@@ -104,6 +114,7 @@ public:
     const std::string& last_error() const { return last_error_; }
     const DiskInfo& info() const { return info_; }
     const Label& label() const { return label_; }
+    Nanos label_since() const { return label_since_; }
     Path& path() { return *path_; }
     Multipath* home() const { return home_; }
     // Its registration with the disk in this login, or 0.
@@ -122,11 +133,17 @@ private:
     Task<Outcome> admit();
     Task<Outcome> take_disk();
     Task<Outcome> prove_same_disk();
+    Task<Outcome> compare_with_witness(std::vector<uint64_t> keys, bool& same);
     Task<Outcome> enrol();
+    Task<Outcome> withdraw();
+    // False if the session ends first.
+    Task<bool> await_lease();
+    bool may_lose_commands() const;
+    Detached inquire_after_silence(std::shared_ptr<Route> keep_alive);
     Outcome refuse(const std::string& reason);
     bool overtaken() const { return doubted_ || !in(State::checking); }
     void enter(Event event);
-    void end_session(Event event);
+    void end_session(Event event, bool writes_may_land = true);
     void on_answer(Command& command);
     void check_deadline();
 
@@ -139,6 +156,7 @@ private:
     Multipath* home_ = nullptr;
     DiskInfo info_;
     Label label_;
+    Nanos label_since_ = 0;
 
     Alarm alarm_;
     bool settled_ = false;
@@ -146,6 +164,10 @@ private:
     bool retired_ = false;
     bool claimed_ = false;
     bool registered_ = false;
+    bool told_of_abort_ = false;  // Since it was last idle.
+    bool inquiring_ = false;
+    uint64_t sessions_ = 0;  // That have ended.
+    Nanos quiet_at_ = 0;     // When it was last at rest or without the lease, or its last command came back.
     uint64_t key_ = 0;
     uint64_t twin_of_ = 0;  // The serial of an mdisk that this disk looks like, but is not.
     uint32_t flaps_ = 0;

@@ -78,7 +78,7 @@ Task<Outcome> ScsiPath::read_identity(DiskInfo& info) {
     if (inquiry.peripheral != 0) co_return Outcome{Severity::lost, "there is no disk at this LUN"};
     info.scsi = true;
     info.is_vdisk = printable(inquiry.vendor) == "SVCNODE";
-    unmap_goes_alone_ = printable(inquiry.vendor) == "IET";
+    info.answers_aborted = is_tgt_ = printable(inquiry.vendor) == "IET";
     info.controller = printable(inquiry.vendor) + " " + printable(inquiry.product);
 
     outcome = co_await read_page(wire::supported_pages, data);
@@ -181,6 +181,7 @@ Task<Outcome> ScsiPath::identify(DiskInfo& info) {
     // here.
     Bytes none;
     Outcome outcome = co_await ask(wire::cdb(wire::test_unit_ready, 0, 0, 0), none);
+    attention_taken_ = false;
     const bool port_refuses = outcome.is_port_state();
     if (outcome.is(Severity::lost)) co_return outcome;
     outcome = co_await read_identity(info);

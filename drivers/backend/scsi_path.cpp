@@ -9,6 +9,8 @@ namespace svc::backend {
 namespace {
 
 constexpr size_t max_keys = 1023;
+// Each reset or preemption by another node may have left one.
+constexpr int attentions_without_pause = 64;
 
 }  // namespace
 
@@ -47,17 +49,32 @@ void ScsiPath::submit(Command& command) {
     }
     prepare(command);
     command.scsi.done = [this, &command] { on_executed(command); };
-    if (lane_.sched_wait_n(width_of(command), command.wait, [this, &command] { execute(command.scsi); }))
-        execute(command.scsi);
+    if (lane_.sched_wait_n(width_of(command), command.wait, [this, &command] { start(command.scsi); }))
+        start(command.scsi);
+}
+
+Outcome ScsiPath::objection(const ScsiRequest& request) const {
+    if (!request.sends_data) return {};
+    if (!may_change()) return lease_lapsed;
+    const bool unmaps = request.cdb[0] == wire::unmap || request.cdb[0] == wire::write_same_16;
+    if (unmaps && is_tgt_ && attention_taken_) return {Severity::attention, "our registration may be gone"};
+    return {};
+}
+
+void ScsiPath::start(ScsiRequest& request) {
+    request.outcome = objection(request);
+    if (request.outcome.ok()) return execute(request);
+    shard_.run_queue().sched_async(request.wait, request.done);
 }
 
 uint32_t ScsiPath::width_of(const Command& command) const {
-    return unmap_goes_alone_ && !command.has_data() ? lane_width : 1;
+    return is_tgt_ && !command.has_data() ? lane_width : 1;
 }
 
 void ScsiPath::on_executed(Command& command) {
     ScsiRequest& request = command.scsi;
     command.outcome = request.outcome;
+    attention_taken_ |= request.outcome.is(Severity::attention);
     if (command.outcome.ok() && command.has_data() && request.residual != 0)
         command.outcome = {Severity::hardware, "the disk moved only part of the data"};
     const bool stable =
@@ -86,8 +103,9 @@ Task<Outcome> ScsiPath::ask_once(ScsiRequest::Cdb cdb, Bytes& data, bool sends_d
     deadline.start(timeouts_.io * (lane_.count() < lane_width ? 3 : 1), [this] { close(); });
     co_await until_called([&](Callback resume) {
         request.done = resume;
-        if (lane_.sched_wait(request.wait, [this, &request] { execute(request); })) execute(request);
+        if (lane_.sched_wait(request.wait, [this, &request] { start(request); })) start(request);
     });
+    attention_taken_ |= request.outcome.is(Severity::attention);
     lane_.sched_signal();
     if (!deadline.running()) co_return Outcome{Severity::lost, "no answer in time"};
     if (request.outcome.ok() && !sends_data)
@@ -97,12 +115,15 @@ Task<Outcome> ScsiPath::ask_once(ScsiRequest::Cdb cdb, Bytes& data, bool sends_d
 
 Task<Outcome> ScsiPath::ask(ScsiRequest::Cdb cdb, Bytes& data, bool sends_data) {
     const Nanos deadline = shard_.now() + timeouts_.io;
-    for (Nanos pause = 0;; pause = std::min(2 * pause + 100 * microsecond, 100 * millisecond)) {
+    int attentions = 0;
+    for (Nanos pause = 0;;) {
         const Outcome outcome = co_await ask_once(cdb, data, sends_data);
         if (!outcome.is_passing() || shard_.now() > deadline) co_return outcome;
         // `identify` starts with TEST UNIT READY, to be rid of the attentions that came before it.
         if (outcome.is(Severity::attention) && cdb[0] != wire::test_unit_ready) on_attention();
         co_await sleep_for(shard_, pause);
+        if (!outcome.is(Severity::attention) || ++attentions > attentions_without_pause)
+            pause = std::min(2 * pause + 100 * microsecond, 100 * millisecond);
     }
 }
 
@@ -111,6 +132,12 @@ Task<Outcome> ScsiPath::ask_if_supported(ScsiRequest::Cdb cdb, Bytes& data) {
     if (!outcome.is(Severity::unsupported) && !outcome.is(Severity::conflict)) co_return outcome;
     data.clear();
     co_return Outcome{};
+}
+
+Task<Outcome> ScsiPath::poke() {
+    Bytes none;
+    const Outcome outcome = co_await ask_once(wire::cdb(wire::test_unit_ready, 0, 0, 0), none, false);
+    co_return outcome;
 }
 
 Task<Outcome> ScsiPath::flush() {

@@ -20,6 +20,7 @@ public:
     Task<Outcome> read_keys(std::vector<uint64_t>& keys) override;
     Task<Outcome> reserve(ReserveAction action, uint64_t key, uint64_t action_key) override;
     Task<Outcome> activate() override;
+    Task<Outcome> poke() override;
 
 protected:
     using Bytes = std::vector<uint8_t>;
@@ -28,6 +29,7 @@ protected:
     virtual void execute(ScsiRequest& request) = 0;
     // `attention` if it is not the one that `identify` found.
     Task<Outcome> check_identity();
+    bool is_tgt() const { return is_tgt_; }
     bool has_alua() const { return port_group_.has_value(); }
 
     Shard& shard_;
@@ -51,13 +53,17 @@ private:
 
     void prepare(Command& command) const;
     uint32_t width_of(const Command& command) const;
+    // Why a request that changes the disk or its reservations must not be sent now, if it must not.
+    Outcome objection(const ScsiRequest& request) const;
+    void start(ScsiRequest& request);
     void on_executed(Command& command);
 
     // tgt lets UNMAP and WRITE SAME through from a login that has been preempted, but does refuse the next
     // command with a unit attention. So there each of them takes the whole lane, and is sure to be that
-    // command.
+    // command, unless another has already had the attention.
     WaitChannel lane_;
-    bool unmap_goes_alone_ = false;
+    bool is_tgt_ = false;
+    bool attention_taken_ = false;  // Since `identify`.
 
     std::string identity_;
     Bytes pages_;  // The VPD pages that it has.

@@ -70,7 +70,7 @@ struct MdiskStatus {
     uint64_t sectors = 0;
     uint32_t block_bytes = 0;
     std::string controller;  // Vendor and product, "file" or "block device".
-    std::string fencing;     // "reservation", "lock" or "none".
+    std::string fencing;     // "reservation", "lock", "lease" or "none".
     uint32_t actuators = 1;
     uint32_t inject_threshold = 0;  // The one in force.
     uint32_t active_paths = 0;

@@ -47,6 +47,7 @@ public:
                 seen_access_ = port_.access,
                 disk.sectors,
                 disk.limits};
+        info.answers_aborted = !disk.aborts_silently;
         for (size_t i = 0; i < disk.actuators.size(); ++i)
             info.actuator_starts.push_back(disk.sectors / disk.actuators.size() * i);
         co_return outcome;
@@ -69,6 +70,7 @@ public:
     }
 
     Task<Outcome> reserve(ReserveAction action, uint64_t key, uint64_t action_key) override {
+        if (!may_change()) co_return lease_lapsed;
         const Outcome outcome = co_await ask();
         co_return outcome.ok() ? reserve_now(action, key, action_key) : outcome;
     }
@@ -80,6 +82,18 @@ public:
         seen_resets_ = ++disk.resets;
         if (disk.aborts_silently) disk.orphans.clear();
         disk.land_orphans();
+        co_return outcome;
+    }
+
+    Task<Outcome> poke() override {
+        const Outcome outcome = co_await trip(adapter_.timeouts.io);
+        co_return outcome.ok() ? take_attention() : outcome;
+    }
+
+    Task<Outcome> abort_own() override {
+        const Outcome outcome = co_await trip(adapter_.timeouts.io);
+        if (!outcome.ok()) co_return outcome;
+        for (Pending& pending : pending_) pending.timer.cancel();
         co_return outcome;
     }
 
@@ -101,6 +115,7 @@ public:
         ASSERT(!command.has_data() || command.sectors <= disk.limits.transfer_sectors);
         ASSERT(command.kind != Command::Kind::zero || command.sectors <= disk.limits.zero_sectors);
         ASSERT(command.kind != Command::Kind::discard || command.sectors <= disk.limits.discard_sectors);
+        ASSERT(!command.changes_disk() || may_change());
         ++port_.commands;
         ++disk.commands;
         disk.most_in_flight = std::max(disk.most_in_flight, ++disk.in_flight);
@@ -197,7 +212,8 @@ private:
         FakeCable& cable = *port_.cable;
         FakeDisk& disk = *port_.disk;
         const auto time_at = [&](double speed) { return static_cast<Nanos>(command.data_bytes() / speed); };
-        cable.busy_until = std::max(cable.busy_until, adapter_.shard.now()) + time_at(cable.bytes_per_nanosecond);
+        cable.busy_until =
+            std::max(cable.busy_until, adapter_.shard.now()) + time_at(cable.bytes_per_nanosecond);
         const Nanos arrival =
             cable.busy_until + round_trip + static_cast<Nanos>(adapter_.dice.below(round_trip));
         if (disk.actuators.empty()) return arrival + cable.delay;
@@ -276,7 +292,8 @@ public:
     Task<std::vector<FoundPath>> list() override {
         std::vector<FoundPath> found;
         for (FakePort& port : adapter_.ports)
-            found.push_back({port.name, [this, &port] { return std::make_unique<FakePath>(adapter_, port); }});
+            found.push_back(
+                {port.name, [this, &port] { return std::make_unique<FakePath>(adapter_, port); }});
         co_return found;
     }
 

@@ -14,7 +14,8 @@ using svc::test::TestShard;
 
 struct FakeDisk {
     bool lets_write(uint64_t login) const { return !reserved || keys.contains(login); }
-    // The writes that the array has accepted from logins that are gone, and that nobody has aborted, land now.
+    // The writes that the array has accepted from logins that are gone, and that nobody has aborted, land
+    // now.
     void land_orphans();
 
     std::string wwid;
@@ -27,10 +28,10 @@ struct FakeDisk {
     bool has_reservations = true;
     bool has_preempt_and_abort = true;
     bool reserved = false;
-    std::map<uint64_t, uint64_t> keys;  // By login.
-    std::set<uint64_t> preempted;       // Logins that have yet to be told.
+    std::map<uint64_t, uint64_t> keys;    // By login.
+    std::set<uint64_t> preempted;         // Logins that have yet to be told.
     std::map<uint64_t, uint32_t> aborts;  // By login.
-    bool aborts_silently = false;  // Else a live login's commands are waited for, as tgt does.
+    bool aborts_silently = false;         // Else a live login's commands are waited for, as tgt does.
     // What a login was writing when it ended is lost, or is stuck in its cable, or is among the `orphans`.
     bool has_late_writes = false;
     std::vector<std::pair<uint64_t, std::function<void()>>> orphans;  // With their logins.
@@ -80,8 +81,8 @@ struct FakePort {
     uint64_t commands = 0;
 };
 
-// One process's way to its ports. Nodes share disks, but each has ports and cables of its own, and each may have
-// its own shard. Keys and late writes stay with the disks and cables, so they outlive it.
+// One process's way to its ports. Nodes share disks, but each has ports and cables of its own, and each may
+// have its own shard. Keys and late writes stay with the disks and cables, so they outlive it.
 struct FakeAdapter {
     // For a Registry, which must not outlive this.
     std::vector<std::unique_ptr<PathSource>> sources();
