@@ -3,20 +3,50 @@
 #include <algorithm>
 #include <array>
 
-namespace svc::cache {
+#include "cache/salvage.h"
+#include "core/error.h"
+#include "core/log.h"
 
-Cache::Cache(Shard& shard, CacheMemory& memory)
+namespace svc::cache {
+namespace {
+
+uint32_t forward_pages_in(const CacheMemory& memory) {
+    if (memory.pages().size() < CacheMemory::min_pair_bytes)
+        throw Error(
+            "a node in a cluster needs {} MiB of cache, and this one has {}; raise cache.size. If the cache "
+            "has "
+            "kept an old size, first run the node alone and stop it cleanly",
+            CacheMemory::min_pair_bytes >> 20, memory.pages().size() >> 20);
+    return std::clamp(memory.frame_count() / 16, 2 * max_io_pages, 32 * max_io_pages);
+}
+
+}  // namespace
+
+Cache::Cache(Shard& shard, CacheMemory& memory) : Cache(shard, memory, 0) {}
+
+Cache::Cache(Shard& shard, CacheMemory& memory, Link& link) : Cache(shard, memory, forward_pages_in(memory)) {
+    policy_.write_back = false;
+    mirror_ = std::make_unique<Mirror>(*this, link);
+    share_out();
+}
+
+Cache::Cache(Shard& shard, CacheMemory& memory, uint32_t forward_pages)
     : shard_(shard),
       table_(memory),
       parameter_pages_(std::clamp(memory.frame_count() / 32, max_io_pages, 16 * max_io_pages)),
+      forward_pages_(forward_pages),
       read_pages_(static_cast<uint32_t>(round_up(memory.frame_count() / 4, max_io_pages))),
-      write_pages_(memory.frame_count() - parameter_pages_ - read_pages_),
+      write_pages_(memory.frame_count() - parameter_pages_ - forward_pages_ - read_pages_),
       parameter_credits_(shard.run_queue(), parameter_pages_),
+      forward_credits_(shard.run_queue(), 0),
       read_credits_(shard.run_queue(), read_pages_),
       write_credits_(shard.run_queue(), 0),
       parameter_quota_(shard.run_queue(), parameter_credits_),
-      parameter_leases_(table_, parameter_quota_, parameter_quota_, [] {}) {
+      parameter_leases_(table_, parameter_quota_, parameter_quota_, [] {}),
+      forward_quota_(shard.run_queue(), forward_credits_),
+      forward_leases_(table_, forward_quota_, forward_quota_, [] {}) {
     parameter_quota_.set_limit(parameter_pages_);
+    forward_quota_.set_limit(forward_pages_);
 }
 
 Volume& Cache::add_volume(BlockDevice& lower, const VolumeOptions& options) {
@@ -31,8 +61,10 @@ Volume& Cache::add_volume(BlockDevice& lower, const VolumeOptions& options) {
     if (partition.volumes++ == 0) share_out();
     const auto [entry, added] = volumes_.emplace(
         options.serial,
-        Entry{std::make_unique<Volume>(shard_, table_, partition, lower, options), options.pool});
+        Entry{std::make_unique<Volume>(shard_, table_, partition, policy_, mirror_.get(), lower, options),
+              options.pool});
     ASSERT(added);
+    if (mirror_) mirror_->copies_.expect(options.serial, true);
     return *entry->second.volume;
 }
 
@@ -40,6 +72,7 @@ void Cache::remove_volume(uint64_t serial, std::function<void()> done) {
     volumes_.at(serial).volume->close([this, serial, done = std::move(done)](Status) {
         const uint64_t pool = volumes_.at(serial).pool;
         volumes_.erase(serial);
+        if (mirror_) mirror_->copies_.expect(serial, false);
         if (--partitions_.at(pool).volumes == 0) {
             partitions_.erase(pool);
             share_out();
@@ -48,14 +81,41 @@ void Cache::remove_volume(uint64_t serial, std::function<void()> done) {
     });
 }
 
+void Cache::recover(const std::function<void(const std::vector<uint64_t>&)>& record_corrupt) {
+    ASSERT(!mirror_);
+    CacheMemory& memory = table_.memory();
+    Salvage found = salvage(table_, [this](uint64_t vdisk) -> std::optional<uint64_t> {
+        const auto entry = volumes_.find(vdisk);
+        if (entry == volumes_.end()) return std::nullopt;
+        return entry->second.volume->backing_.key;
+    });
+    std::set<uint64_t>& corrupt = found.damaged_vdisks;
+    if (found.owner_unknown)
+        for (const auto& entry : volumes_) corrupt.insert(entry.first);
+
+    if (!corrupt.empty()) record_corrupt({corrupt.begin(), corrupt.end()});
+    for (const uint64_t serial : corrupt) volumes_.at(serial).volume->set_corrupt(true);
+    for (const uint32_t frame : found.damaged) memory.forget(frame);
+    for (const uint32_t frame : found.worthless) memory.forget(frame);
+    memory.end_recovery();  // No sooner, because a start that fails before this point saves nothing.
+
+    for (Page* page : found.pages) {
+        Volume& volume = *volumes_.at(memory.descriptor(table_.frame_of(*page)).vdisk).volume;
+        volume.has_pages_ = true;
+        volume.write_back_.adopt(*page);
+    }
+    if (!found.pages.empty()) log::info("recovered {} dirty pages", found.pages.size());
+}
+
 void Cache::share_out() {
     // Pages that cannot be destaged may stay for good, so they come on top of every limit. An eighth of the
     // rest is kept back, to be shared out when a failing array strands all that is dirty.
     uint32_t stuck = 0;
     for (const auto& entry : partitions_) stuck += entry.second.destager.stuck_pages();
-    const uint32_t usable = write_pages_ - std::min(stuck, write_pages_);
+    const uint32_t own = mirror_ ? mirror_->divide_frames(stuck) : write_pages_;
+    const uint32_t usable = own - std::min(stuck, own);
     const uint32_t kept_back = usable < 2 * max_io_pages ? 0 : std::max(usable / 8, max_io_pages);
-    resize(write_credits_, write_limit_, write_pages_ - kept_back);
+    resize(write_credits_, write_limit_, own - kept_back);
 
     // By the number of pools. The shares overlap, so that a busy pool can use what idle ones do not.
     constexpr std::array<uint64_t, 6> percents{100, 100, 66, 40, 30, 25};
@@ -68,8 +128,17 @@ void Cache::share_out() {
     for (auto& [pool, partition] : partitions_) {
         partition.reads.set_limit(share(read_pages_));
         partition.writes.set_limit(share(usable - kept_back) + partition.destager.stuck_pages());
+        partition.destager.set_hurried(!policy_.write_back);
         partition.destager.kick();
     }
+    if (!mirror_) return;
+
+    // A single node has no frames for forwarding, so what it left dirty may reach into them.
+    const uint64_t taken = mirror_->held_frames() + dirty_pages();
+    const uint64_t excess = taken - std::min<uint64_t>(taken, write_pages_);
+    resize(forward_credits_, forward_limit_,
+           forward_pages_ - static_cast<uint32_t>(std::min<uint64_t>(excess, forward_pages_)));
+    mirror_->make_room();
 }
 
 void Cache::drain(const Volume::Done& done) {

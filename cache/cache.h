@@ -1,7 +1,7 @@
 // The node's write-back cache. It belongs to one shard, and is called only there.
 //
 // At start: add a volume for every configured vdisk, offline or not, then `recover`, and only then let hosts
-// in.
+// in. In a pair, `Mirror::recover` and `Volume::take_over` do that instead.
 #pragma once
 
 #include <cstdint>
@@ -24,9 +24,9 @@ public:
     // `CacheMemory::min_pair_bytes`.
     Cache(Shard& shard, CacheMemory& memory, Link& link);
 
-    Mirror& mirror();
+    Mirror& mirror() { return *mirror_; }
     // With a UPS, FUA and flushes ask no more than a plain write does, while a volume is in write-back.
-    void set_power_protected(bool on);
+    void set_power_protected(bool on) { policy_.power_protected = on; }
 
     // `lower` is a managed vdisk's device, or an image-mode mdisk, and must outlive the volume.
     Volume& add_volume(BlockDevice& lower, const VolumeOptions& options);
@@ -47,31 +47,40 @@ public:
     // Write leases for commands' parameter data, which never wait for a back end.
     BufferSource& parameter_buffers() { return parameter_leases_; }
     // In a pair, the same for tasks that go to the partner. They never wait for its cache either.
-    BufferSource& forward_buffers();
+    BufferSource& forward_buffers() { return forward_leases_; }
 
-    uint64_t dirty_pages() const;
-    // Frames that are dirty or leased.
+    uint64_t dirty_pages() const;  // Copies do not count.
+    // Frames that are dirty, leased or copies.
     uint64_t busy_pages() const { return table_.pinned_frames(); }
 
 private:
+    friend class Mirror;
     struct Entry {
         std::unique_ptr<Volume> volume;
         uint64_t pool;
     };
 
+    Cache(Shard& shard, CacheMemory& memory, uint32_t forward_pages);
     void share_out();
 
     Shard& shard_;
     PageTable table_;
     uint32_t parameter_pages_;
+    uint32_t forward_pages_;
+    uint32_t forward_limit_ = 0;
     uint32_t read_pages_;
     uint32_t write_pages_;
     uint32_t write_limit_ = 0;  // Of those, the ones that may be used now.
     WaitChannel parameter_credits_;
+    WaitChannel forward_credits_;
     WaitChannel read_credits_;
     WaitChannel write_credits_;
     Quota parameter_quota_;
     LeaseSource parameter_leases_;
+    Quota forward_quota_;
+    LeaseSource forward_leases_;
+    Policy policy_;
+    std::unique_ptr<Mirror> mirror_;
     std::map<uint64_t, Partition> partitions_;
     std::unordered_map<uint64_t, Entry> volumes_;
 };

@@ -62,36 +62,37 @@ bool CacheMemory::restore() {
         throw Error("cannot read the saved cache {} ({}); check its owner and mode", path, errno_text(errno));
     const auto get = [&](void* data, size_t bytes) {
         if (std::fread(data, bytes, 1, file.get()) != 1)
-            throw Error(
-                "{} is cut short or unreadable, and holds acknowledged writes; to start without them, move "
-                "it away",
-                path);
+            throw UnusableFile(path, "is cut short or unreadable, and holds acknowledged writes",
+                               "to start without them, move it away");
     };
 
     Header header{};
     get(&header, sizeof header);
     header.verify(Header::dump_magic, path);
     if (header.id != options_.dirty_id)
-        throw Error(
-            "{} is from another run than the configuration records, so its data may be stale; move it away",
-            path);
+        throw UnusableFile(path,
+                           "is from another run than the configuration records, so its data may be stale",
+                           "move it away");
+    check_floor(header, path);
     create(header.id, header.frames);
     header_->committed = header.committed;
     for (uint32_t number = 0; number < header.dumped_frames; ++number) {
         get(&descriptors_[number], sizeof(Descriptor));
         get(frame(number), page_bytes);
         // A dump holds no unused descriptor, so recovery must see this one as damaged and not pass it by.
-        if (descriptors_[number].sequence == 0) descriptors_[number].sequence = UINT64_MAX;
+        if (descriptors_[number].sequence == 0) spoil(number);
     }
     seal();
     log::info("restored {} dirty pages from {}", header.dumped_frames, path);
     return true;
 }
 
-void CacheMemory::remove_dump() const {
+void CacheMemory::end_recovery() {
     const std::string& path = options_.dump_path;
     if ((unlink(path.c_str()) != 0 && errno != ENOENT) || !sync_folder_of(path))
         throw Error("cannot remove the saved cache {} ({}); check state_dir", path, errno_text(errno));
+    commit();
+    options_.floor = committed();
 }
 
 }  // namespace svc::cache

@@ -8,6 +8,7 @@
 #include <sys/vfs.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <fstream>
 
 #include "core/assert.h"
@@ -34,12 +35,19 @@ bool lock_patiently(int descriptor) {
     return false;
 }
 
-// Returns an errno. Huge pages made from one small page each take a fraction of the time of small ones.
-int allocate_anew(int descriptor, off_t bytes) {
+struct statfs file_system_of(int descriptor) {
     struct statfs system {};
-    if (ftruncate(descriptor, 0) != 0 || ftruncate(descriptor, bytes) != 0 ||
-        fstatfs(descriptor, &system) != 0)
-        return errno;
+    ASSERT(fstatfs(descriptor, &system) == 0);
+    return system;
+}
+
+uint64_t file_bytes(uint64_t frames, const struct statfs& system) {
+    return round_up(frames_offset(frames) + frames * page_bytes, system.f_bsize);  // Huge pages on hugetlbfs.
+}
+
+// Returns an errno. Huge pages made from one small page each take a fraction of the time of small ones.
+int allocate(int descriptor, off_t bytes, const struct statfs& system) {
+    if (ftruncate(descriptor, bytes) != 0) return errno;
     if (system.f_type == TMPFS_MAGIC && system.f_bavail >= static_cast<uint64_t>(bytes / system.f_bsize)) {
         for (off_t at = 0; at < bytes; at += huge_page_bytes)
             if (const int error = posix_fallocate(descriptor, at, 1)) return error;
@@ -52,6 +60,16 @@ int allocate_anew(int descriptor, off_t bytes) {
 
 CacheMemory::CacheMemory(Options options, Random& random) : options_(std::move(options)) {
     ASSERT(options_.bytes >= min_bytes && options_.bytes <= max_bytes);
+    open_file();
+    if (!attempt(&CacheMemory::reopen, random) && !attempt(&CacheMemory::restore, random)) {
+        create(random.next() | 1, options_.bytes / page_bytes);
+        seal();
+    }
+    if (frame_count_ != options_.bytes / page_bytes)
+        log::warning("the cache keeps its old size of {} MiB until after a clean stop", pages().size() >> 20);
+}
+
+void CacheMemory::open_file() {
     const std::string& path = options_.memory_path;
     file_.reset(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
     if (!file_)
@@ -59,16 +77,28 @@ CacheMemory::CacheMemory(Options options, Random& random) : options_(std::move(o
     if (!lock_patiently(file_.get()))
         throw Error(
             "the cache memory {} is in use, by a killed svcnode whose reads of a slow disk have not ended, "
-            "or by "
-            "one whose state_dir is a copy of this one; try again once they have gone",
+            "or by one whose state_dir is a copy of this one; try again once they have gone",
             path);
+}
 
-    if (!reopen() && !restore()) {
-        create(random.next() | 1, options_.bytes / page_bytes);
-        seal();
+bool CacheMemory::attempt(bool (CacheMemory::*source)(), Random& random) {
+    try {
+        return (this->*source)();
+    } catch (const UnusableFile& file) {
+        if (!options_.set_aside) throw;
+        const std::string aside = fmt::format("{}.aside-{:016x}", file.path, random.next());
+        if (std::rename(file.path.c_str(), aside.c_str()) != 0) throw;
+        if (!set_aside_reason_.empty()) set_aside_reason_ += ". ";
+        set_aside_reason_ +=
+            fmt::format("{} {}; it is kept as {} until you remove it", file.path, file.problem, aside);
+        if (file.path == options_.memory_path) open_file();
+        return false;
     }
-    if (frame_count_ != options_.bytes / page_bytes)
-        log::warning("the cache keeps its old size of {} MiB until after a clean stop", pages().size() >> 20);
+}
+
+void CacheMemory::check_floor(const Header& header, const std::string& path) const {
+    if (header.committed < options_.floor)
+        throw UnusableFile(path, "is an old copy, which a later run has made stale", "move it away");
 }
 
 bool CacheMemory::reopen() {
@@ -84,50 +114,50 @@ bool CacheMemory::reopen() {
     header.verify(Header::memory_magic, path);
     // On a disk, some part of the file outlasts a power cut, and nothing says which.
     if (header.boot_id != current_boot_id()) return false;
-    if (static_cast<uint64_t>(status.st_size) != file_bytes(header.frames))
-        throw Error(
-            "{} was cut short, and may have held acknowledged writes; to start without them, move it away",
-            path);
+    const uint64_t bytes = file_bytes(header.frames, file_system_of(file_.get()));
+    if (static_cast<uint64_t>(status.st_size) != bytes)
+        throw UnusableFile(path, "was cut short, and may have held acknowledged writes",
+                           "to start without them, move it away");
 
-    map(header.frames);
-    if (header.id == options_.dirty_id) return true;
+    map(header.frames, bytes);
+    if (header.id == options_.dirty_id) {
+        check_floor(header, path);
+        prefer_huge_pages(mapping_.bytes());
+        return true;
+    }
     if (std::any_of(descriptors_, descriptors_ + frame_count_,
                     [](const Descriptor& each) { return each.sequence != 0; }))
-        throw Error(
-            "{} holds writes from another run than state_dir records; put the matching state_dir back, or "
-            "move "
-            "that file away to start without them",
-            path);
+        throw UnusableFile(path, "holds writes from another run than state_dir records",
+                           "put the matching state_dir back, or move that file away to start without them");
     return false;
 }
 
-uint64_t CacheMemory::file_bytes(uint64_t frames) const {
-    struct statfs system {};
-    ASSERT(fstatfs(file_.get(), &system) == 0);
-    return round_up(frames_offset(frames) + frames * page_bytes,
-                    system.f_bsize);  // Whole huge pages on hugetlbfs.
-}
-
 void CacheMemory::create(uint64_t id, uint64_t frames) {
+    int error = ftruncate(file_.get(), 0) == 0 ? 0 : errno;  // First, so that its old blocks count as free.
+    const struct statfs system = file_system_of(file_.get());
+    const uint64_t bytes = file_bytes(frames, system);
     // Allocated now, because running out later would be a SIGBUS.
-    const uint64_t bytes = file_bytes(frames);
-    if (const int error = allocate_anew(file_.get(), static_cast<off_t>(bytes)); error != 0) {
+    if (error == 0) error = allocate(file_.get(), static_cast<off_t>(bytes), system);
+    if (error != 0) {
         remove();
         throw Error(
             "cannot make {} MiB of cache memory at {} ({}); lower cache.size, or give cache.memory_dir more "
             "room",
             bytes >> 20, options_.memory_path, errno_text(error));
     }
-    map(frames);
-    *header_ = {.version = Header::current_version, .id = id, .frames = frames, .boot_id = current_boot_id()};
+    map(frames, bytes);
+    *header_ = {.version = Header::current_version,
+                .id = id,
+                .frames = frames,
+                .boot_id = current_boot_id(),
+                .committed = options_.floor};
     header_->crc = header_->checksum();
 }
 
-void CacheMemory::map(uint64_t frames) {
-    mapping_ = Mapping(file_bytes(frames), MAP_SHARED | MAP_POPULATE, file_.get());
+void CacheMemory::map(uint64_t frames, uint64_t file_size) {
+    mapping_ = Mapping(file_size, MAP_SHARED | MAP_POPULATE, file_.get());
     const std::span<std::byte> bytes = mapping_.bytes();
     madvise(bytes.data(), bytes.size(), MADV_DONTDUMP);
-    prefer_huge_pages(bytes);
     header_ = reinterpret_cast<Header*>(bytes.data());
     descriptors_ = reinterpret_cast<Descriptor*>(&bytes[page_bytes]);
     frames_ = &bytes[frames_offset(frames)];

@@ -46,8 +46,9 @@ public:
     uint64_t floor() const { return options_.floor; }
     // Saves the dirty frames durably. Throws Error, and the memory is then still whole.
     void dump() const;
-    // Durably. A dump must be gone before the first destage, or it could later bring old data back.
-    void remove_dump() const;
+    // Before the first destage, once half-committed frames are forgotten: a dump could now bring old data
+    // back, so this removes it durably, and raises the floor above any copy of it.
+    void end_recovery();
     void remove() const;
     // The next run waits until this is closed. Whatever may write to frames after a kill must keep it open.
     int file() const { return file_.get(); }
@@ -66,6 +67,8 @@ public:
     void describe(uint32_t frame, uint64_t vdisk, uint64_t page, SectorMask dirty);
     void commit() { publish(header_->committed, committed() + 1); }
     void forget(uint32_t frame) { publish(descriptors_[frame].sequence, 0); }
+    // Every recovery will find this descriptor damaged.
+    void spoil(uint32_t frame) { publish(descriptors_[frame].sequence, UINT64_MAX); }
 
 private:
     // The process may die between any two stores, so these few keep their place among the others.
@@ -75,10 +78,12 @@ private:
         std::atomic_signal_fence(std::memory_order_seq_cst);
     }
 
+    void open_file();
+    bool attempt(bool (CacheMemory::*source)(), Random& random);
+    void check_floor(const Header& header, const std::string& path) const;
     bool reopen();
     void create(uint64_t id, uint64_t frames);
-    void map(uint64_t frames);
-    uint64_t file_bytes(uint64_t frames) const;
+    void map(uint64_t frames, uint64_t file_size);
     void seal();
     bool restore();
 

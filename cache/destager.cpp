@@ -35,7 +35,7 @@ uint64_t Destager::percent_dirty() const {
 void Destager::note_write(WriteBack& vdisk) {
     last_write_ = shard_.now();
     if (!vdisk.linked()) enlist(vdisk);
-    if (percent_dirty() >= 50 || quota_.has_waiters()) kick();
+    if (percent_dirty() >= 50 || quota_.has_waiters() || hurried_) kick();
 }
 
 void Destager::schedule(WriteBack& vdisk) {
@@ -62,7 +62,7 @@ void Destager::tick() {
 
 uint32_t Destager::background_limit() const {
     const uint64_t percent = percent_dirty();
-    if (quota_.has_waiters() || percent >= 90) return full_load;
+    if (quota_.has_waiters() || percent >= 90 || hurried_) return full_load;
     const uint32_t by_level = percent < 50 ? 0 : static_cast<uint32_t>(full_load * (percent - 45) / 45);
     return std::max(by_level, shard_.now() - last_write_ >= idle_after ? full_load / 4 : 0);
 }

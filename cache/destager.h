@@ -1,6 +1,7 @@
 // Sets the pace at which one pool's dirty pages go to the back end, and takes its vdisks in turn.
 //
 //   someone waits (FUA, flush, a writer with no page)   full speed
+//   write-back is off                                   full speed
 //   over half of the pool's share is dirty              faster as it fills
 //   no write for a second                               a quarter of full speed
 //   otherwise                                           a trickle, so that rewrites are absorbed
@@ -48,6 +49,7 @@ public:
     // A vdisk has pages to send, or has become more pressing.
     void schedule(WriteBack& vdisk);
     void kick();
+    void set_hurried(bool hurried) { hurried_ = hurried; }
     void on_run_ended(DestageRun& run);
 
 private:
@@ -71,6 +73,7 @@ private:
     uint32_t load_ = 0;  // In flight, in pages.
     uint32_t trickle_runs_ = 0;
     Nanos last_write_ = 0;
+    bool hurried_ = false;
 };
 
 }  // namespace svc::cache

@@ -17,8 +17,8 @@ void Header::verify(const Magic& expected, const std::string& path) const {
             "{} has format {}, and this svcnode reads up to {}; start the newer svcnode that wrote it", path,
             version, current_version);
     if (magic != expected || crc != checksum())
-        throw Error("{} is damaged, and may hold acknowledged writes; to start without them, move it away",
-                    path);
+        throw UnusableFile(path, "is damaged, and may hold acknowledged writes",
+                           "to start without them, move it away");
 }
 
 uint32_t Descriptor::checksum() const { return crc32c(bytes_of(*this).first(offsetof(Descriptor, crc))); }

@@ -9,8 +9,18 @@
 #include <string>
 
 #include "cache/sector_mask.h"
+#include "core/error.h"
 
 namespace svc::cache {
+
+// The file is torn, damaged or stale. Only whoever has the data elsewhere can go on without it.
+struct UnusableFile : Error {
+    UnusableFile(const std::string& file, const char* why, const char* way_out)
+        : Error("{} {}; {}", file, why, way_out), path(file), problem(why) {}
+
+    std::string path;
+    const char* problem;
+};
 
 struct Header {
     static constexpr uint32_t current_version = 1;
@@ -19,7 +29,8 @@ struct Header {
     static constexpr Magic dump_magic{'S', 'V', 'C', 'N', '-', 'D', 'M', 'P'};
 
     uint32_t checksum() const;
-    // Throws Error, naming `path`, unless this is a sound header of that kind that we can read.
+    // Throws Error, naming `path`, unless this is a sound header of that kind that we can read. It is an
+    // UnusableFile unless a newer svcnode could.
     void verify(const Magic& expected, const std::string& path) const;
 
     Magic magic;  // Written last: without it the file was never in use.

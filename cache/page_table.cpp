@@ -55,9 +55,9 @@ void PageTable::unlist_clean(Page& page) {
     --(page.flags.is_protected ? protected_count_ : probation_count_);
 }
 
-void PageTable::insert(Page& page, uint64_t vdisk, uint64_t index) {
-    Page*& first = bucket(vdisk, index);
-    page.vdisk = vdisk;
+void PageTable::insert(Page& page, uint64_t key, uint64_t index) {
+    Page*& first = bucket(key, index);
+    page.key = key;
     page.index = index;
     page.flags.indexed = true;
     page.next_in_bucket = first;
@@ -65,7 +65,7 @@ void PageTable::insert(Page& page, uint64_t vdisk, uint64_t index) {
 }
 
 void PageTable::unindex(Page& page) {
-    Page** link = &bucket(page.vdisk, page.index);
+    Page** link = &bucket(page.key, page.index);
     while (*link != &page) link = &(*link)->next_in_bucket;
     *link = page.next_in_bucket;
     page.flags.indexed = false;

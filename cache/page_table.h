@@ -3,11 +3,15 @@
 // A frame is in use while it has pins: one for each lease, and one while it is dirty. The index holds only
 // the newest version of a page; an older one lives on, unlisted, until its last pin goes.
 //
+// A vdisk's pages are indexed under a key, not its serial. Taking a new key disowns them all at once, and
+// they age out.
+//
 // Clean pages start on probation and are protected only once they are read again, so a scan evicts only its
 // own.
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <vector>
 
 #include "cache/cache_memory.h"
@@ -15,11 +19,11 @@
 
 namespace svc::cache {
 
-// Linked in the free list, a clean list, or a queue of its vdisk's write-back.
+// Linked in the free list, a clean list, a queue of its vdisk's write-back, or its vdisk's copies.
 struct alignas(64) Page : ListNode {
-    uint64_t vdisk = 0;
+    uint64_t key = 0;
     uint64_t index = 0;
-    uint64_t age = 0;  // While dirty: the first write in it that is not yet stable.
+    uint64_t age = 0;  // While dirty: the first write in it that is not yet stable. For a copy, its message.
     Page* next_in_bucket = nullptr;
     uint32_t pins = 0;
     SectorMask valid = 0;
@@ -36,6 +40,7 @@ struct alignas(64) Page : ListNode {
         bool blocked : 1;  // An older version is destaging, and must finish first.
         bool urgent : 1;
         bool suspect : 1;  // It was part of a write that met a bad sector.
+        bool copy : 1;
     } flags{};
 };
 static_assert(sizeof(Page) == 64);
@@ -48,16 +53,18 @@ public:
     uint32_t frame_of(const Page& page) const { return static_cast<uint32_t>(&page - pages_.data()); }
     std::byte* data_of(const Page& page) const { return memory_.frame(frame_of(page)); }
     Page& page_at(const std::byte* data) { return pages_[memory_.frame_at(data)]; }
+    Page& page_in(uint32_t frame) { return pages_[frame]; }
+    uint64_t new_key() { return ++last_key_; }
 
-    Page* find(uint64_t vdisk, uint64_t index) {
-        Page* page = bucket(vdisk, index);
-        while (page != nullptr && (page->index != index || page->vdisk != vdisk)) page = page->next_in_bucket;
+    Page* find(uint64_t key, uint64_t index) {
+        Page* page = bucket(key, index);
+        while (page != nullptr && (page->index != index || page->key != key)) page = page->next_in_bucket;
         return page;
     }
 
     // Before a `find` of each of these pages, so that their cache misses overlap.
-    void prefetch(uint64_t vdisk, uint64_t first, uint32_t count) {
-        for (uint32_t i = 0; i < count; ++i) __builtin_prefetch(bucket(vdisk, first + i));
+    void prefetch(uint64_t key, uint64_t first, uint32_t count) {
+        for (uint32_t i = 0; i < count; ++i) __builtin_prefetch(bucket(key, first + i));
     }
 
     // An empty frame with one pin. The caller holds a credit, which is what guarantees that there is one.
@@ -68,29 +75,37 @@ public:
         if (--page.pins == 0 && !page.linked()) shelve(page);
     }
 
-    void insert(Page& page, uint64_t vdisk, uint64_t index);
+    // Completes a new version of a page with the sectors that only the old one has.
+    void inherit(Page& fresh, const Page& old) const {
+        for_each_run(old.valid & ~fresh.valid, [&](size_t offset, size_t bytes) {
+            std::memcpy(data_of(fresh) + offset, data_of(old) + offset, bytes);
+        });
+        fresh.valid |= old.valid;
+        fresh.dirty |= old.dirty;
+    }
+
+    void insert(Page& page, uint64_t key, uint64_t index);
     void remove(Page& page);
 
     // Visits the indexed pages of a vdisk in [begin, end), in the lesser of that many steps and the cache's
     // size.
     template <class Visit>
-    void for_each_in(uint64_t vdisk, uint64_t begin, uint64_t end, Visit visit) {
+    void for_each_in(uint64_t key, uint64_t begin, uint64_t end, Visit visit) {
         if (end - begin < pages_.size() / 4) {
             for (uint64_t index = begin; index < end; ++index)
-                if (Page* page = find(vdisk, index)) visit(*page);
+                if (Page* page = find(key, index)) visit(*page);
             return;
         }
         for (Page& page : pages_)
-            if (page.flags.indexed && page.vdisk == vdisk && begin <= page.index && page.index < end)
-                visit(page);
+            if (page.flags.indexed && page.key == key && begin <= page.index && page.index < end) visit(page);
     }
 
     uint32_t pinned_frames() const;
 
 private:
-    Page*& bucket(uint64_t vdisk, uint64_t index) {
+    Page*& bucket(uint64_t key, uint64_t index) {
         // Neighbouring pages get neighbouring buckets, so a large request touches few cache lines.
-        const uint64_t group = ((index >> 3) + (vdisk << 40)) * 0x9e3779b97f4a7c15;
+        const uint64_t group = ((index >> 3) + (key << 40)) * 0x9e3779b97f4a7c15;
         return buckets_[(group >> bucket_shift_) ^ (index & 7)];
     }
 
@@ -104,6 +119,7 @@ private:
     std::vector<Page> pages_;
     std::vector<Page*> buckets_;
     int bucket_shift_;
+    uint64_t last_key_ = 0;
     List<Page> free_;
     List<Page> probation_;
     List<Page> protected_;

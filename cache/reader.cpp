@@ -21,13 +21,13 @@ Reader::Reader(const Backing& backing, Pool<BlockIo>& transfers, CallbackOf<Bloc
 bool Reader::pin(BlockIo& read, bool ahead) {
     ASSERT(read.data.offset == read.sector % page_sectors * sector_bytes && read.data.pages[0] == nullptr);
     const uint64_t first = read.sector / page_sectors;
-    table_.prefetch(backing_.vdisk, first, read.data.page_count());
+    table_.prefetch(backing_.key, first, read.data.page_count());
     bool hit = true;
     for (uint32_t i = 0, count = read.data.page_count(); i < count; ++i) {
-        Page* page = table_.find(backing_.vdisk, first + i);
+        Page* page = table_.find(backing_.key, first + i);
         if (page == nullptr) {
             page = &table_.take();
-            table_.insert(*page, backing_.vdisk, first + i);
+            table_.insert(*page, backing_.key, first + i);
             page->flags.read_ahead = ahead;
         } else {
             ++page->pins;

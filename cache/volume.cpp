@@ -1,17 +1,28 @@
 // Volume: hosts' requests.
 #include "cache/volume.h"
 
+#include "cache/mirror.h"
+
 namespace svc::cache {
 
-Volume::Volume(Shard& shard, PageTable& table, Partition& partition, BlockDevice& lower,
-               const VolumeOptions& options)
-    : backing_{shard, table, lower, options.serial, options.weight},
+Volume::Volume(Shard& shard, PageTable& table, Partition& partition, const Policy& policy, Mirror* mirror,
+               BlockDevice& lower, const VolumeOptions& options)
+    : backing_{shard,
+               table,
+               lower,
+               options.serial,
+               table.new_key(),
+               options.weight,
+               mirror != nullptr ? &mirror->outbox_ : nullptr},
       partition_(partition),
+      policy_(policy),
+      mirror_(mirror),
       write_back_(backing_, partition.destager),
       reader_(backing_, partition.transfers, [this](BlockIo& io) { finish(io, io.status); }),
       lock_(shard.run_queue()),
       cached_(options.cached),
-      corrupt_(options.corrupt) {}
+      corrupt_(options.corrupt),
+      owned_(mirror == nullptr) {}
 
 bool Volume::online() const {
     if (online_checked_at_ != backing_.shard.now()) {
@@ -22,21 +33,28 @@ bool Volume::online() const {
 }
 
 void Volume::submit(BlockIo& io) {
-    if (!online()) return finish(io, Status::offline);
-    if (io.operation == Operation::flush) return write_back_.make_all_stable(io, io.done);
+    if (!owned_ || standing_down_ > 0 || !online()) return finish(io, Status::offline);
+    if (io.operation == Operation::flush) {
+        if (policy_.power_protected && in_write_back()) return finish(io, Status::ok);
+        return write_back_.make_all_stable(io, io.done);
+    }
     ASSERT(io.sectors > 0 && io.operation != Operation::discard);
     // A query has its range destaged first, so it is kept short.
     constexpr uint64_t max_query_sectors = (64 << 20) / sector_bytes;
-    if (io.operation == Operation::query && dirty_pages() > 0)
+    if (io.operation == Operation::query && dirty_pages() + pending_writes_ > 0)
         io.sectors = std::min(io.sectors, max_query_sectors);
     // The common case takes no lock: with no exclusive hold, there is nothing to queue behind.
     if ((stays_in_cache(io) && !lock_.has_exclusive()) || lock(io, [this, &io] { execute(io); })) execute(io);
 }
 
-bool Volume::stays_in_cache(const BlockIo& io) const {
+bool Volume::in_write_back() const {
     // While destage fails, a write that we acknowledged could only add to what is stranded.
-    return cached_ && (io.operation == Operation::write ? !write_back_.failing()
-                                                        : io.operation == Operation::read && !io.fua);
+    return cached_ && policy_.write_back && !write_through_ && !write_back_.failing();
+}
+
+bool Volume::stays_in_cache(const BlockIo& io) const {
+    return io.operation == Operation::write ? in_write_back()
+                                            : cached_ && io.operation == Operation::read && !io.fua;
 }
 
 bool Volume::lock(BlockIo& io, Callback resume) {
@@ -46,8 +64,13 @@ bool Volume::lock(BlockIo& io, Callback resume) {
 }
 
 void Volume::execute(BlockIo& io) {
-    if (!stays_in_cache(io)) return write_back_.make_range_stable(io, [this, &io] { go_round(io); });
+    if (!stays_in_cache(io)) return after_pending_writes(io, [this, &io] { clear_the_way(io); });
     if (io.operation == Operation::write) return write(io);
+    if (pending_writes_ > 0 && backing_.outbox->may_overlap(io, backing_.vdisk)) {
+        // It keeps its place ahead of whatever goes round the cache later.
+        ASSERT(io.hold.linked() || lock(io, {}));
+        return backing_.outbox->follow(io, [this, &io] { read(io); });
+    }
     read(io);
     read_ahead(io);
 }
@@ -84,15 +107,45 @@ void Volume::read_ahead(const BlockIo& io) {
 }
 
 void Volume::write(BlockIo& io) {
+    if (backing_.outbox == nullptr) return commit(io);
+    if (io.hold.linked()) lock_.release(io.hold);
+    ++pending_writes_;
+    // Whatever happens meanwhile, it is committed here too, so the partner never has a copy that no release
+    // will end.
+    backing_.outbox->mirror(io, backing_.vdisk, [this, &io] {
+        --pending_writes_;
+        commit(io);
+    });
+}
+
+void Volume::commit(BlockIo& io) {
     has_pages_ = true;
     write_back_.commit(io);
-    if (!io.fua) return finish(io, Status::ok);
+    if ((!io.fua || policy_.power_protected) && in_write_back()) return finish(io, Status::ok);
     if (io.hold.linked()) lock_.release(io.hold);
     write_back_.make_range_stable(io, io.done);
 }
 
+void Volume::after_pending_writes(BlockIo& io, Callback then) {
+    if (pending_writes_ == 0) return then();
+    backing_.outbox->follow(io, then);
+}
+
+void Volume::after_releases(BlockIo& io, Callback then) {
+    if (write_back_.releases_acked()) return then();
+    backing_.outbox->follow(io, then);
+}
+
+void Volume::clear_the_way(BlockIo& io) {
+    write_back_.make_range_stable(io, [this, &io] {
+        if (io.status != Status::ok) return finish(io, io.status);
+        if (!io.hold.exclusive) return go_round(io);
+        // A takeover would write a copy that is left over what this request changes.
+        after_releases(io, [this, &io] { go_round(io); });
+    });
+}
+
 void Volume::go_round(BlockIo& io) {
-    if (io.status != Status::ok) return finish(io, io.status);
     if (io.operation == Operation::read) {
         for (std::byte*& data : std::span(io.data.pages, io.data.page_count()))
             data = backing_.table.data_of(backing_.table.take());
@@ -115,7 +168,7 @@ void Volume::send_down(BlockIo& io) {
 void Volume::drop_pages(uint64_t begin, uint64_t end) {
     if (!has_pages_) return;
     PageTable& table = backing_.table;
-    table.for_each_in(backing_.vdisk, begin, end, [&table](Page& page) {
+    table.for_each_in(backing_.key, begin, end, [&table](Page& page) {
         ASSERT(page.dirty == 0);
         table.remove(page);
     });

@@ -1,12 +1,17 @@
 // One vdisk in the cache: the top of its stack, which the SCSI disk is given together with `buffers()`.
 //
-// Plain reads and writes take effect the instant that they are submitted. Whatever must go round the cache
-// (unmap, atomic writes, writes while destage fails, everything with `-cache none`) locks its pages, has the
-// dirty ones destaged, drops them and goes down itself; overlapping requests queue behind it in their order.
+// Plain reads and writes take effect the instant that they are submitted. In a pair, a write does so when it
+// leaves the outbox, and a request that may overlap it follows it through there.
+//
+// Whatever must go round the cache (unmap, atomic writes, writes in write-through or while destage fails,
+// everything with `-cache none`) locks its pages, has the dirty ones destaged, waits until the partner has
+// dropped its copies, drops them too and goes down itself. Overlapping requests queue behind it in their
+// order.
 #pragma once
 
 #include <cstdint>
 #include <functional>
+#include <list>
 
 #include "cache/partition.h"
 #include "cache/reader.h"
@@ -24,12 +29,21 @@ struct VolumeOptions {
     bool corrupt = false;
 };
 
+// What holds for all volumes.
+struct Policy {
+    bool write_back = true;
+    bool power_protected = false;
+};
+
+class Mirror;
+
 class Volume final : public BlockDevice {
 public:
     using Done = std::function<void(Status)>;
 
-    Volume(Shard& shard, PageTable& table, Partition& partition, BlockDevice& lower,
-           const VolumeOptions& options);
+    // `mirror` is null on a single node.
+    Volume(Shard& shard, PageTable& table, Partition& partition, const Policy& policy, Mirror* mirror,
+           BlockDevice& lower, const VolumeOptions& options);
 
     void submit(BlockIo& io) override;
     uint64_t sectors() const override { return backing_.device.sectors(); }
@@ -60,23 +74,39 @@ public:
     void take_over();
     // Refuses new requests, waits for the others, drains or discards, waits until the partner has dropped its
     // copies, and forgets the clean pages. If the drain fails, it serves again.
-    void stand_down(bool discard, Done done);
+    void stand_down(bool discard_dirty, Done done);
     // Whatever the mirror says, until it stands down.
     void set_write_through(bool on);
 
 private:
     friend class Cache;
-    struct Control;
+    struct Control {
+        std::list<Control>::iterator self;
+        Done done;
+        CallbackOf<Control&> next;
+        BlockIo io;
+    };
 
+    Control& begin_control(Done done);
     void lock_all(Done done, CallbackOf<Control&> locked);
     void end_control(Control& control, Status status);
     void close(Done done);
 
+    void make_stable(Control& control, CallbackOf<Control&> then);
+    void discard(Control& control, CallbackOf<Control&> then);
+    void disown_pages();
+    void fall_idle(Control& control);
+
+    bool in_write_back() const;
     bool stays_in_cache(const BlockIo& io) const;
     void execute(BlockIo& io);
     void read(BlockIo& io);
     void read_ahead(const BlockIo& io);
     void write(BlockIo& io);
+    void commit(BlockIo& io);
+    void after_pending_writes(BlockIo& io, Callback then);
+    void after_releases(BlockIo& io, Callback then);
+    void clear_the_way(BlockIo& io);
     void go_round(BlockIo& io);
     void send_down(BlockIo& io);
     void drop_pages(uint64_t begin, uint64_t end);
@@ -85,13 +115,20 @@ private:
 
     Backing backing_;
     Partition& partition_;
+    const Policy& policy_;
+    Mirror* mirror_;
     WriteBack write_back_;
     Reader reader_;
     StreamDetector streams_;
     RangeLock lock_;  // By page.
+    std::list<Control> controls_;
     bool cached_;
     bool corrupt_;
-    bool has_pages_ = false;  // Spares the search for pages in a vdisk that has never had any.
+    bool owned_;
+    uint32_t standing_down_ = 0;
+    bool write_through_ = false;
+    uint32_t pending_writes_ = 0;  // In the outbox.
+    bool has_pages_ = false;       // Spares the search for pages in a vdisk that has never had any.
     uint64_t read_hits_ = 0;
     uint64_t read_misses_ = 0;
 

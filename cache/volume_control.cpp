@@ -1,6 +1,7 @@
 // Volume: management's requests. They are rare, so they may allocate.
-#include <memory>
+#include <utility>
 
+#include "cache/mirror.h"
 #include "cache/volume.h"
 
 namespace svc::cache {
@@ -10,30 +11,49 @@ constexpr uint64_t every_page = UINT64_MAX;
 
 }  // namespace
 
-// Owns itself until `end_control`.
-struct Volume::Control {
-    Done done;
-    CallbackOf<Control&> locked;
-    BlockIo io;
-};
+Volume::Control& Volume::begin_control(Done done) {
+    Control& control = controls_.emplace_front();
+    control.self = controls_.begin();
+    control.done = std::move(done);
+    return control;
+}
 
 void Volume::lock_all(Done done, CallbackOf<Control&> locked) {
-    Control& control = *new Control{std::move(done), locked};
-    const auto resume = [&control] { control.locked(control); };
+    Control& control = begin_control(std::move(done));
+    control.next = locked;
+    const auto resume = [&control] { control.next(control); };
     if (lock_.acquire(control.io.hold, 0, every_page, RangeLock::Mode::exclusive, resume)) resume();
 }
 
 void Volume::end_control(Control& control, Status status) {
-    control.io.done = [&control] {
-        const std::unique_ptr<Control> owned(&control);
-        control.done(control.io.status);
+    control.io.done = [this, &control, status] {
+        const Done done = std::move(control.done);  // It may destroy the volume.
+        controls_.erase(control.self);
+        done(status);
     };
     finish(control.io, status);
 }
 
+void Volume::make_stable(Control& control, CallbackOf<Control&> then) {
+    control.next = then;
+    after_pending_writes(control.io, [this, &control] {
+        write_back_.make_all_stable(control.io, [&control] { control.next(control); });
+    });
+}
+
+void Volume::discard(Control& control, CallbackOf<Control&> then) {
+    control.next = then;
+    after_pending_writes(control.io, [this, &control] {
+        write_back_.abandon(control.io.wait, [this, &control] {
+            write_back_.discard_all();
+            control.next(control);
+        });
+    });
+}
+
 void Volume::drain(Done done) {
-    Control& control = *new Control{std::move(done)};
-    write_back_.make_all_stable(control.io, [this, &control] { end_control(control, control.io.status); });
+    make_stable(begin_control(std::move(done)),
+                [this](Control& control) { end_control(control, control.io.status); });
 }
 
 void Volume::set_cached(bool cached, Done done) {
@@ -46,11 +66,11 @@ void Volume::set_cached(bool cached, Done done) {
     // Most of the draining is done first, so that hosts are held only for what they write meanwhile.
     drain([this, done = std::move(done)](Status status) {
         if (status != Status::ok) return done(status);
-        lock_all(done, [this](Control& control) {
-            write_back_.make_all_stable(control.io, [this, &control] {
+        lock_all(done, [this](Control& locked) {
+            make_stable(locked, [this](Control& control) {
                 if (control.io.status == Status::ok) {
-                    drop_pages(0, divide_up(sectors(), page_sectors));
-                    cached_ = has_pages_ = false;
+                    disown_pages();
+                    cached_ = false;
                 }
                 end_control(control, control.io.status);
             });
@@ -58,13 +78,53 @@ void Volume::set_cached(bool cached, Done done) {
     });
 }
 
+void Volume::disown_pages() {
+    ASSERT(dirty_pages() == 0);
+    backing_.key = backing_.table.new_key();
+    has_pages_ = false;
+}
+
 void Volume::close(Done done) {
-    lock_all(std::move(done), [this](Control& control) {
-        write_back_.abandon(control.io.wait, [this, &control] {
-            write_back_.discard_all();  // Clean pages are left to age out, as a serial is never used again.
-            end_control(control, Status::ok);
-        });
+    lock_all(std::move(done), [this](Control& locked) {
+        discard(locked, [this](Control& control) { end_control(control, Status::ok); });
     });
+}
+
+void Volume::take_over() {
+    if (std::exchange(owned_, true)) return;
+    List<Page> pages;
+    backing_.key = mirror_->copies_.hand_out(backing_.vdisk, pages);
+    if (pages.empty()) return;
+    has_pages_ = true;
+    for (Page& page : pages) write_back_.adopt(page);
+    mirror_->on_copies_adopted();
+}
+
+void Volume::set_write_through(bool on) {
+    write_through_ = on;
+    write_back_.set_hurried(on);
+}
+
+void Volume::stand_down(bool discard_dirty, Done done) {
+    ASSERT(mirror_ != nullptr);
+    ++standing_down_;
+    lock_all(std::move(done), [this, discard_dirty](Control& locked) {
+        const auto emptied = [this](Control& control) {
+            if (control.io.status == Status::ok)
+                return after_releases(control.io, [this, &control] { fall_idle(control); });
+            --standing_down_;
+            end_control(control, control.io.status);
+        };
+        discard_dirty ? discard(locked, emptied) : make_stable(locked, emptied);
+    });
+}
+
+void Volume::fall_idle(Control& control) {
+    disown_pages();
+    set_write_through(false);
+    owned_ = false;
+    --standing_down_;
+    end_control(control, Status::ok);
 }
 
 }  // namespace svc::cache

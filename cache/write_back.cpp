@@ -1,8 +1,6 @@
 // WriteBack: committing pages, and waiting for them to be stable.
 #include "cache/write_back.h"
 
-#include <cstring>
-
 #include "cache/events.h"
 
 namespace svc::cache {
@@ -29,28 +27,23 @@ WriteBack::WriteBack(const Backing& backing, Destager& destager)
       quiet_(backing.shard.run_queue(), 0) {}
 
 void WriteBack::commit(const BlockIo& write) {
-    ASSERT(!failing_ && write.data.offset == write.sector % page_sectors * sector_bytes);
+    ASSERT(write.data.offset == write.sector % page_sectors * sector_bytes);
     CacheMemory& memory = table_.memory();
     const uint64_t first = write.sector / page_sectors;
     const uint32_t count = write.data.page_count();
     std::array<Page*, max_io_pages>
         older;  // NOLINT(cppcoreguidelines-pro-type-member-init): too long to clear.
-    table_.prefetch(backing_.vdisk, first, count);
+    table_.prefetch(backing_.key, first, count);
 
     for (uint32_t i = 0; i < count; ++i) {
-        std::byte* data = write.data.pages[i];
-        Page& fresh = table_.page_at(data);
+        Page& fresh = table_.page_at(write.data.pages[i]);
         ASSERT(fresh.flags.leased && fresh.valid == 0);
         fresh.valid = fresh.dirty = mask_within(first + i, write.sector, write.end());
         fresh.index = first + i;
-        older[i] = table_.find(backing_.vdisk, fresh.index);
+        older[i] = table_.find(backing_.key, fresh.index);
         if (const Page* old = older[i]) {
             prefetch_for_replacing(table_, *old, count == 1);
-            for_each_run(old->valid & ~fresh.valid, [&](size_t offset, size_t bytes) {
-                std::memcpy(data + offset, table_.data_of(*old) + offset, bytes);
-            });
-            fresh.valid |= old->valid;
-            fresh.dirty |= old->dirty;
+            table_.inherit(fresh, *old);
         }
         memory.describe(table_.frame_of(fresh), backing_.vdisk, fresh.index, fresh.dirty);
     }
@@ -58,6 +51,7 @@ void WriteBack::commit(const BlockIo& write) {
     // Last page first, so that the frames that this frees are given out again in their order.
     for (uint32_t i = count; i-- > 0;)
         install(table_.page_at(write.data.pages[i]), older[i], memory.committed());
+    if (failing_) report_stuck_pages();
     destager_.note_write(*this);
 }
 
@@ -83,14 +77,23 @@ void WriteBack::install(Page& fresh, Page* old, uint64_t sequence) {
         count_added(fresh);
         if (!fresh.flags.blocked) enqueue(fresh);
     }
-    table_.insert(fresh, backing_.vdisk, fresh.index);
+    table_.insert(fresh, backing_.key, fresh.index);
 }
 
 void WriteBack::adopt(Page& page) {
+    page.unlink();
+    page.flags.copy = false;
+    page.age = table_.memory().descriptor(table_.frame_of(page)).sequence;
     destager_.quota().overdraw(1);
     count_added(page);
     enqueue(page);
+    table_.unpin(page);
     destager_.note_write(*this);
+}
+
+void WriteBack::set_hurried(bool hurried) {
+    hurried_ = hurried;
+    if (has_work()) destager_.schedule(*this);
 }
 
 void WriteBack::count_added(Page& page) {
@@ -116,6 +119,7 @@ void WriteBack::release(Page& page) {
 
 void WriteBack::mark_clean(Page& page) {
     table_.memory().forget(table_.frame_of(page));
+    if (backing_.outbox != nullptr) last_release_ = backing_.outbox->release(backing_.vdisk, page.index);
     count_stable(page.age);
     release(page);
 }
@@ -129,7 +133,7 @@ void WriteBack::make_range_stable(BlockIo& io, Callback then) {
     io.progress = {.position = io.sector / page_sectors, .sequence = table_.memory().committed()};
     if (range_is_stable(io)) return resume(io, Status::ok);
     for (uint64_t index = io.progress.position; index * page_sectors < io.end(); ++index) {
-        Page* page = table_.find(backing_.vdisk, index);
+        Page* page = table_.find(backing_.key, index);
         if (page == nullptr || page->dirty == 0 || page->flags.urgent) continue;
         page->flags.urgent = true;
         if (!page->linked()) continue;
@@ -142,7 +146,7 @@ void WriteBack::make_range_stable(BlockIo& io, Callback then) {
 
 bool WriteBack::range_is_stable(BlockIo& io) const {
     for (uint64_t& index = io.progress.position; index * page_sectors < io.end(); ++index) {
-        const Page* page = table_.find(backing_.vdisk, index);
+        const Page* page = table_.find(backing_.key, index);
         if (page != nullptr && page->dirty != 0 && (page->age <= io.progress.sequence || page->flags.blocked))
             return false;
     }
@@ -190,6 +194,7 @@ void WriteBack::discard_all() {
     for (List<Page>* pages : {&queue_, &urgent_, &failed_})
         for (Page& page : *pages) mark_clean(page);
     report_stuck_pages();
+    abandoned_ = paused_ = false;
 }
 
 }  // namespace svc::cache

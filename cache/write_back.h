@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "cache/destager.h"
+#include "cache/outbox.h"
 #include "cache/page_table.h"
 #include "core/block_device.h"
 #include "core/shard.h"
@@ -28,7 +29,9 @@ struct Backing {
     PageTable& table;
     BlockDevice& device;
     uint64_t vdisk;
+    uint64_t key;  // Of its pages in the index.
     uint16_t weight;
+    Outbox* outbox;  // Null on a single node.
 };
 
 class WriteBack : public ListNode {  // Linked by its destager.
@@ -36,12 +39,19 @@ public:
     WriteBack(const Backing& backing, Destager& destager);
 
     uint64_t dirty_pages() const { return dirty_pages_; }
-    // From a failed destage until no page is dirty. Nothing may be committed meanwhile.
+    // From a failed destage until no page is dirty. Only writes that were already on their way to the
+    // partner may be committed meanwhile.
     bool failing() const { return failing_; }
+    // The partner has dropped its copy of every page that has become stable.
+    bool releases_acked() const {
+        return backing_.outbox == nullptr || backing_.outbox->is_acked(last_release_);
+    }
+    // Destages at full speed, though nobody waits.
+    void set_hurried(bool hurried);
 
     // Makes a write's leased pages the cache's own. From here on it is readable, and survives the process.
     void commit(const BlockIo& write);
-    // Takes over a page that recovery found.
+    // Takes over a page that recovery found, or a copy, and its pin.
     void adopt(Page& page);
 
     // Each runs `then` from the run queue, with `io.status` set, once what is committed now is stable: in the
@@ -49,13 +59,14 @@ public:
     void make_range_stable(BlockIo& io, Callback then);
     void make_all_stable(BlockIo& io, Callback then);
 
-    // Stops destaging, and runs `then` once nothing is in flight. Only then may `discard_all` follow.
+    // Stops destaging, and runs `then` once nothing is in flight. Only then may `discard_all` follow,
+    // after which it is as new.
     void abandon(WaitEntry& entry, Callback then);
     void discard_all();
 
     // For the destager.
     bool has_work() const { return !paused_ && !(urgent_.empty() && queue_.empty()); }
-    bool is_pressing() const { return !urgent_.empty() || barrier_.pages > 0 || failing_; }
+    bool is_pressing() const { return !urgent_.empty() || barrier_.pages > 0 || failing_ || hurried_; }
     void start_run(DestageRun& run);
 
 private:
@@ -96,6 +107,8 @@ private:
     bool urgent_turn_ = false;
     uint64_t dirty_pages_ = 0;  // Superseded versions that are still destaging count too.
     uint32_t runs_ = 0;
+    bool hurried_ = false;
+    uint64_t last_release_ = 0;
 
     List<BlockIo> range_waiters_;
     // Flushes share a barrier: it falls when no page is left from before it. Later ones share the next.

@@ -21,7 +21,7 @@ Page* WriteBack::joinable(const Page& page, int step) const {
     // Runs stay within aligned windows, which line up with grains, extents and the stripes of arrays.
     const uint64_t index = page.index + step;
     if (index / DestageRun::max_pages != page.index / DestageRun::max_pages) return nullptr;
-    Page* other = table_.find(backing_.vdisk, index);
+    Page* other = table_.find(backing_.key, index);
     if (other == nullptr || other->dirty == 0 || other->flags.destaging || other->flags.blocked)
         return nullptr;
     if (page.flags.suspect || other->flags.suspect || has_gaps(page) || has_gaps(*other)) return nullptr;
@@ -90,7 +90,7 @@ void WriteBack::end_destage(Page& page, Status status) {
     Page* kept = &page;
     if (!page.flags.indexed) {
         // The newer version holds all of this one's sectors, so after a failure it takes on its age too.
-        kept = table_.find(backing_.vdisk, page.index);
+        kept = table_.find(backing_.key, page.index);
         ASSERT(kept != nullptr && kept->flags.blocked);
         kept->flags.blocked = false;
         if (status != Status::ok) std::swap(kept->age, page.age);

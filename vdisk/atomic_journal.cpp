@@ -42,6 +42,7 @@ AtomicJournal::AtomicJournal(Shard& shard, Pool<Workspace>& workspaces, BlockDev
       lower_(lower),
       store_(store),
       options_(options),
+      activity_(shard.run_queue()),
       turn_(shard.run_queue(), 1),
       retry_timer_(shard) {}
 
@@ -52,6 +53,7 @@ bool AtomicJournal::needs_replay(const BlockIo& io) const {
 
 void AtomicJournal::submit(BlockIo& io) {
     if (!needs_replay(io) && io.operation != Operation::write_atomic) return lower_.submit(io);
+    activity_.begin();
     if (turn_.sched_wait(io.wait, [this, &io] { take_turn(io); })) take_turn(io);
 }
 
@@ -79,12 +81,14 @@ void AtomicJournal::proceed() {
     workspaces_.give_back(*workspace_);
     turn_.sched_signal();
     lower_.submit(*io_);
+    activity_.end();
 }
 
 void AtomicJournal::end_turn(Status status) {
     workspaces_.give_back(*workspace_);
     turn_.sched_signal();
     io_->complete(shard_.run_queue(), status);
+    activity_.end();
 }
 
 void AtomicJournal::run(BlockDevice& device, Operation operation, uint64_t sector, PageSpan data, Step next) {

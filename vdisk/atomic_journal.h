@@ -9,6 +9,7 @@
 #include "core/page_buffer.h"
 #include "core/pool.h"
 #include "core/shard.h"
+#include "vdisk/activity.h"
 
 namespace svc::vdisk {
 
@@ -37,6 +38,11 @@ public:
     uint32_t max_atomic_sectors() const override { return options_.max_sectors; }
     uint32_t unmap_granularity_sectors() const override { return lower_.unmap_granularity_sectors(); }
 
+    // Of the requests that need the journal.
+    Activity& activity() { return activity_; }
+    // The next request looks for a record, as after a start.
+    void forget() { doubtful_ = {0, UINT64_MAX}; }
+
 private:
     using Step = void (AtomicJournal::*)();
 
@@ -61,6 +67,7 @@ private:
     BlockDevice& lower_;
     BlockDevice& store_;
     Options options_;
+    Activity activity_;
     // A record may be stored, for some of these sectors.
     struct Range {
         uint64_t begin = 0;

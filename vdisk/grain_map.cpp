@@ -32,6 +32,7 @@ void GrainMap::grow(uint64_t sectors) {
 void GrainMap::submit(BlockIo& io) {
     if (io.operation == Operation::flush) return io.complete(run_queue_, Status::ok);
     ASSERT(io.sectors > 0 && io.end() <= sectors_);
+    activity_.begin();
     if (jobs_.slots().sched_wait(io.wait, [this, &io] { start(io); })) start(io);
 }
 
@@ -143,7 +144,8 @@ void GrainMap::end_step(Job& job, Status status) {
     BlockIo& io = *job.io;
     if (status != Status::ok || job.end == io.end()) {
         jobs_.give_back(job);
-        return io.complete(run_queue_, status);
+        io.complete(run_queue_, status);
+        return activity_.end();
     }
     job.begin = job.end;
     run_queue_.sched_async(io.wait, [this, &job] { begin_step(job); });

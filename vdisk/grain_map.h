@@ -8,6 +8,7 @@
 
 #include "core/block_device.h"
 #include "core/pool.h"
+#include "vdisk/activity.h"
 #include "vdisk/paged_map.h"
 
 namespace svc::vdisk {
@@ -34,9 +35,15 @@ public:
     };
 
     GrainMap(RunQueue& run_queue, Pool<Job>& jobs, BlockDevice& lower, PagedMap& map)
-        : run_queue_(run_queue), jobs_(jobs), lower_(lower), map_(map), lock_(run_queue) {}
+        : run_queue_(run_queue),
+          jobs_(jobs),
+          lower_(lower),
+          map_(map),
+          lock_(run_queue),
+          activity_(run_queue) {}
 
     void grow(uint64_t sectors);
+    Activity& activity() { return activity_; }
 
     void submit(BlockIo& io) override;
     uint64_t sectors() const override { return sectors_; }
@@ -60,6 +67,7 @@ private:
     BlockDevice& lower_;
     PagedMap& map_;
     RangeLock lock_;  // By grain; exclusive to change a bit.
+    Activity activity_;
     uint64_t sectors_ = 0;
 };
 

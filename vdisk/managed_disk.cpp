@@ -52,4 +52,17 @@ void ManagedDisk::grow(const Placement& placement) {
     grains_.grow(placement.sectors);
 }
 
+void ManagedDisk::forget(Callback done) {
+    forgotten_ = done;
+    group_.shard_.run_queue().sched_async(forget_entry_, [this] { forget_when_idle(); });
+}
+
+void ManagedDisk::forget_when_idle() {
+    for (Activity* activity : {&journal_.activity(), &grains_.activity()})
+        if (activity->wait(forget_entry_, [this] { forget_when_idle(); })) return;
+    journal_.forget();
+    map_.forget();
+    forgotten_();
+}
+
 }  // namespace svc::vdisk

@@ -54,17 +54,21 @@ public:
     // Takes what `Allocator::plan` made of the current placement, once that is stored. Safe under I/O.
     void grow(const Placement& placement);
     BlockDevice& device() { return journal_; }
-    // Before another node changes the vdisk: once no request is in flight, drops all that has been read of the
-    // map and the journal. `done` runs from the run queue. One call at a time.
+    // Before another node changes the vdisk: once no request is in flight, drops all that has been read of
+    // the map and the journal. `done` runs from the run queue. One call at a time.
     void forget(Callback done);
 
 private:
+    void forget_when_idle();
+
     MdiskGroup& group_;
     ExtentMap extents_;
     ExtentMap map_chunks_;
     PagedMap map_;
     GrainMap grains_;
     AtomicJournal journal_;
+    WaitEntry forget_entry_;
+    Callback forgotten_;
 };
 
 }  // namespace svc::vdisk

@@ -38,6 +38,13 @@ bool PagedMap::inspect(Request& request) {
 
 void PagedMap::update(Request& request) { enqueue(request, &Frame::updaters); }
 
+void PagedMap::forget() {
+    for (Frame& frame : frames_) {
+        ASSERT(frame.linked());
+        frame.loaded = false;
+    }
+}
+
 void PagedMap::enqueue(Request& request, Queue queue) {
     Frame*& frame = resident_.at(request.page);
     if (frame == nullptr) {

@@ -48,6 +48,8 @@ public:
     bool inspect(Request& request);
     // `done` runs once the change is stable. After an error the page holds the change or does not.
     void update(Request& request);
+    // Every page will be read again. No request may be in flight.
+    void forget();
 
 private:
     struct Frame : ListNode {  // Linked while it is idle, least recently used first.
