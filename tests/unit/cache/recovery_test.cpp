@@ -1,6 +1,7 @@
 #include <fcntl.h>
 
 #include <catch2/catch.hpp>
+#include <filesystem>
 
 #include "core/error.h"
 #include "tests/unit/cache/rig.h"
@@ -167,6 +168,88 @@ TEST_CASE("The writes in a dump are never lost in silence", "[recovery]") {
         node.recover();
         CHECK(node.read(node.first, 0, 80) == filled(80, 0xaa));
     }
+}
+
+TEST_CASE("An old copy of a dump is refused, even if nothing was cached since", "[recovery]") {
+    CacheFiles files;
+    const std::string& dump = files.options.dump_path;
+    {
+        Node node(files);
+        node.recover();
+        node.write(node.first, 0, 8, 0xaa);
+        node.memory.dump();
+        node.memory.remove();
+    }
+    std::filesystem::copy(dump, dump + ".old");
+    {
+        Node node(files);
+        node.recover();
+        node.run(node.first, {Operation::unmap, 0, 8});
+        node.memory.remove();
+    }
+    std::filesystem::rename(dump + ".old", dump);
+    CHECK_THROWS_WITH(Node(files), Contains("is an old copy"));
+
+    // The floor outlasts that cache, and must not count against the next, even before it is stored again.
+    std::filesystem::remove(dump);
+    {
+        const Node node(files, 2);
+        CHECK(node.memory.lost());
+        node.memory.dump();
+        node.memory.remove();
+    }
+    CHECK_FALSE(Node(files, 3).memory.lost());
+}
+
+TEST_CASE("For a pair, cache files that cannot be trusted are set aside", "[recovery]") {
+    CacheFiles files;
+    files.options.set_aside = true;
+    const bool dumped = GENERATE(false, true);
+    {
+        Node node(files);
+        node.write(node.first, 0, 80, 0xaa);
+        if (dumped) {
+            node.memory.dump();
+            node.memory.remove();
+        }
+    }
+    const std::string path = dumped ? files.options.dump_path : files.options.memory_path;
+    std::string why;
+    SECTION("but not a newer format") {
+        overwrite(path, offsetof(cache::Header, version), 2);
+        CHECK_THROWS_WITH(Node(files), Contains("has format 2"));
+        return;
+    }
+    SECTION("a damaged header") {
+        overwrite(path, offsetof(cache::Header, frames), 1);
+        why = "is damaged";
+    }
+    SECTION("a torn one") {
+        REQUIRE(truncate(path.c_str(), 10'000) == 0);
+        why = "cut short";
+    }
+    SECTION("one from another run") {
+        files.options.dirty_id += 2;
+        why = "another run";
+    }
+    SECTION("an old copy") {
+        files.options.floor = 2;
+        why = "an old copy";
+    }
+    const uintmax_t size = std::filesystem::file_size(path);
+    {
+        Node node(files, 2);
+        CHECK(node.memory.lost());
+        const std::string& reason = node.memory.set_aside_reason();
+        REQUIRE_THAT(reason, Contains(why) && Contains(path + ".aside-"));
+        const size_t name = reason.find(path + ".aside-");
+        CHECK(std::filesystem::file_size(reason.substr(name, reason.find(' ', name) - name)) == size);
+        CHECK(node.recover().empty());
+        CHECK(node.cache.busy_pages() == 0);
+    }
+    const Node node(files, 3);
+    CHECK_FALSE(node.memory.lost());
+    CHECK(node.memory.set_aside_reason().empty());
 }
 
 TEST_CASE("A cache that is kept keeps its size, and one that is gone is reported", "[recovery]") {

@@ -1,6 +1,7 @@
 #include "tests/unit/cache/rig.h"
 
 #include <cstdlib>
+#include <filesystem>
 
 namespace svc::test {
 
@@ -10,14 +11,16 @@ CacheFiles::CacheFiles() : folder("/dev/shm/svcnode-test-XXXXXX") {
 }
 
 CacheFiles::~CacheFiles() {
-    unlink(options.memory_path.c_str());
-    unlink(options.dump_path.c_str());
-    rmdir(folder.c_str());
+    std::error_code ignored;
+    std::filesystem::remove_all(folder, ignored);
 }
 
-Rig::Rig(CacheFiles& files, uint64_t seed)
-    : shard(seed), memory(files.options, shard.dice), cache(shard, memory) {
-    files.options.dirty_id = memory.id();
+Rig::Rig(CacheFiles& files, uint64_t seed, bool paired)
+    : shard(seed),
+      memory(files.options, shard.dice),
+      cache(paired ? cache::Cache(shard, memory, link) : cache::Cache(shard, memory)),
+      stored(files.options) {
+    stored.dirty_id = memory.id();
 }
 
 void Rig::start(cache::Volume& volume, Request request) {
@@ -74,7 +77,17 @@ Bytes Rig::read(cache::Volume& volume, uint64_t sector, uint64_t sectors) {
 std::vector<uint64_t> Rig::recover() {
     std::vector<uint64_t> corrupt;
     cache.recover([&corrupt](const std::vector<uint64_t>& serials) { corrupt = serials; });
+    stored.floor = memory.floor();
     return corrupt;
+}
+
+size_t free_credits(BufferSource& buffers, PageLease::Purpose purpose) {
+    std::list<PageLease> leases;
+    while (buffers.acquire(leases.emplace_back(), purpose, 0, page_bytes, [] {})) {
+    }
+    const size_t granted = leases.size() - 1;
+    for (; !leases.empty(); leases.pop_back()) buffers.release(leases.back());
+    return granted;
 }
 
 }  // namespace svc::test

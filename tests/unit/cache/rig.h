@@ -9,11 +9,12 @@
 #include <vector>
 
 #include "cache/cache.h"
+#include "tests/support/fake_link.h"
 #include "tests/support/memory_disk.h"
 
 namespace svc::test {
 
-// What outlasts the process: the files, and the number that management keeps.
+// What outlasts the process: the files, and the numbers that management keeps.
 struct CacheFiles {
     CacheFiles();
     CacheFiles(const CacheFiles&) = delete;
@@ -45,7 +46,7 @@ struct Rig {
         std::function<void(Outcome)> done;
     };
 
-    explicit Rig(CacheFiles& files, uint64_t seed = 1);
+    explicit Rig(CacheFiles& files, uint64_t seed = 1, bool paired = false);
 
     void start(cache::Volume& volume, Request request);
     Outcome run(cache::Volume& volume, Request request);
@@ -63,11 +64,16 @@ struct Rig {
     void submit(std::list<Command>::iterator command);
 
     TestShard shard;
+    FakeLink link{shard};
     cache::CacheMemory memory;
     cache::Cache cache;
     std::list<Command> commands;
+    cache::CacheMemory::Options& stored;
 };
 
 inline Bytes filled(uint64_t sectors, uint8_t fill) { return Bytes(sectors * sector_bytes, std::byte{fill}); }
+
+// How many single pages can be leased at once.
+size_t free_credits(BufferSource& buffers, PageLease::Purpose purpose);
 
 }  // namespace svc::test

@@ -253,5 +253,30 @@ TEST_CASE_METHOD(Fixture,
     CHECK(shows(0, grain, 0));
 }
 
+TEST_CASE_METHOD(Fixture, "A vdisk that has forgotten sees what another node did meanwhile", "[vdisk]") {
+    CHECK(mdisk.reads == 0);
+    REQUIRE(write(0, filled(8, 1)) == Status::ok);
+
+    mdisk.stalled = true;
+    BlockIo io;
+    io.prepare(Operation::write, 3 * grain, 8, zero_span(page_bytes), [] {});
+    disk->device().submit(io);
+    bool forgotten = false;
+    disk->forget([&forgotten] { forgotten = true; });
+    shard.advance(second);
+    CHECK_FALSE(forgotten);
+    mdisk.stalled = false;
+    REQUIRE(shard.run_until([&forgotten] { return forgotten; }));
+
+    ManagedDisk other(group, 1, placement);
+    REQUIRE(test::write(shard, other.device(), grain, filled(8, 2)) == Status::ok);
+    cut_power_after(2);  // Its journal is written, and it is torn in place.
+    REQUIRE(test::write(shard, other.device(), 0, filled(64, 3), Operation::write_atomic) != Status::ok);
+    mdisk.fault = nullptr;
+
+    CHECK(shows(grain, 8, 2));
+    CHECK(shows(0, 64, 3));
+}
+
 }  // namespace
 }  // namespace svc::vdisk
