@@ -7,13 +7,13 @@
 
 namespace svc::test {
 
-class FakeLink final : public rdma::Link {
+class FakeRdmaLink final : public rdma::Link {
 public:
-    FakeLink(FakeFabric& fabric, FakePeer& host)
+    FakeRdmaLink(FakeFabric& fabric, FakePeer& host)
         : peer(&host), fabric_(fabric), number_(fabric.next_number_++) {
         fabric.links_[number_] = this;
     }
-    ~FakeLink() override {
+    ~FakeRdmaLink() override {
         fabric_.links_.erase(number_);
         if (!peer) return;
         ASSERT(peer->state != FakePeer::State::waiting);
@@ -254,7 +254,7 @@ void FakeFabric::connect(FakePeer& peer, uint16_t port, std::span<const std::byt
     peer.state = found == listeners_.end() ? FakePeer::State::rejected : FakePeer::State::waiting;
     if (found == listeners_.end()) return;
     const FakeListener& listener = *found->second;
-    auto link = std::make_unique<FakeLink>(*this, peer);
+    auto link = std::make_unique<FakeRdmaLink>(*this, peer);
     link->adapter = this;
     link->offered_read_depth = read_depth;
     link->request = {

@@ -14,7 +14,7 @@
 namespace svc::test {
 
 class FakeFabric;
-class FakeLink;
+class FakeRdmaLink;
 
 // A host's end of one connection. It may be destroyed at any time, as a host may lose power.
 class FakePeer {
@@ -54,8 +54,8 @@ public:
 
 private:
     friend class FakeFabric;
-    friend class FakeLink;
-    FakeLink* link_ = nullptr;
+    friend class FakeRdmaLink;
+    FakeRdmaLink* link_ = nullptr;
 };
 
 class FakeFabric final : public rdma::Fabric, public rdma::Adapter {
@@ -91,7 +91,7 @@ public:
     Counts counts;
 
 private:
-    friend class FakeLink;
+    friend class FakeRdmaLink;
     struct FakeListener;
     struct FakeRegistration;
     struct Receive {
@@ -104,7 +104,7 @@ private:
 
     std::map<uint16_t, FakeListener*> listeners_;
     std::vector<std::span<std::byte>> registrations_{1};  // By key.
-    std::map<uint32_t, FakeLink*> links_;
+    std::map<uint32_t, FakeRdmaLink*> links_;
     uint32_t next_number_ = 1;
     std::deque<Receive> receives_;
     std::deque<ibv_wc> completions_;
