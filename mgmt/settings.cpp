@@ -9,9 +9,11 @@
 #include <filesystem>
 #include <map>
 
+#include "cache/cache_memory.h"
 #include "core/error.h"
 #include "core/file_descriptor.h"
 #include "drivers/backend/backend.h"
+#include "mgmt/group/record.h"
 
 namespace svc::mgmt {
 namespace {
@@ -22,6 +24,10 @@ constexpr uint64_t max_cache_bytes = 4 * tib;
 constexpr size_t max_listeners = 64;  // Of one transport.
 constexpr uint16_t iscsi_port = 3260;
 constexpr uint16_t srp_port = 5555;
+constexpr uint16_t fabric_port = 7470;
+constexpr uint16_t etcd_port = 2379;
+constexpr Nanos min_lease = 100 * millisecond;
+constexpr Nanos max_lease = 60 * second;
 
 // A key's value, read as one type or another. Each way of reading throws Error, which goes after the key.
 class Value {
@@ -85,7 +91,7 @@ public:
         return *bytes;
     }
 
-    Nanos duration(Nanos least) const {
+    Nanos duration(Nanos least, Nanos most = 24 * 3600 * second) const {
         static const std::map<std::string, Nanos> units{{"ms", millisecond},  {"s", second},
                                                         {"sec", second},      {"m", 60 * second},
                                                         {"min", 60 * second}, {"h", 3600 * second}};
@@ -96,8 +102,10 @@ public:
         if (error != std::errc() || unit == units.end())
             throw Error("must be a time with its unit, in quotes, such as \"500ms\" or \"10s\"");
         const double time = count * static_cast<double>(unit->second);
-        if (!(time >= static_cast<double>(least) && time <= 24.0 * 3600 * second))
-            throw Error("must be from \"{}ms\" to \"24h\"", least / millisecond);
+        if (!(time >= static_cast<double>(least) && time <= static_cast<double>(most)))
+            throw Error("must be from \"{}ms\" to \"{}\"", least / millisecond,
+                        most < 3600 * second ? fmt::format("{}s", most / second)
+                                             : fmt::format("{}h", most / (3600 * second)));
         return static_cast<Nanos>(time);
     }
 
@@ -109,6 +117,12 @@ public:
             line_ = item.source().begin.line;
             visit(Value(item, directory_, line_));
         }
+    }
+
+    SocketAddress one_address(uint16_t default_port) const {
+        const auto list = addresses<SocketAddress>(default_port);
+        if (list.size() != 1) throw Error("must be one address, such as \"192.0.2.1:{}\"", default_port);
+        return list.front();
     }
 
     template <class Address>
@@ -170,6 +184,59 @@ void read_paths(Settings& settings, const Value& value) {
     value.for_each([&settings](const Value& item) { settings.paths.push_back(item.disk_pattern()); });
 }
 
+// As "scheme://host:port". Without a scheme, only "host:port", as it depends on other keys.
+std::string etcd_endpoint(const std::string& typed) {
+    // Not quoted, as it would show the password.
+    if (typed.find('@') != std::string::npos)
+        throw Error("cannot hold a user or a password; set cluster.etcd_cert and cluster.etcd_key instead");
+    const auto refuse = [&typed] {
+        return Error("\"{}\" will not do; write \"http://192.0.2.1:2379\" or \"https://[2001:db8::1]:2379\"",
+                     typed);
+    };
+    std::string rest = lower_case(typed);
+    const std::string scheme = rest.starts_with("https://")  ? "https://"
+                               : rest.starts_with("http://") ? "http://"
+                                                             : "";
+    rest.erase(0, scheme.size());
+    while (rest.ends_with('/')) rest.pop_back();
+    if (rest.starts_with('[')) return scheme + SocketAddress::parse(rest, etcd_port).text();
+
+    const size_t colon = rest.find(':');
+    const std::string host = rest.substr(0, colon);
+    const uint64_t port =
+        colon == std::string::npos ? etcd_port : parse_number(rest.substr(colon + 1)).value_or(0);
+    if (host.empty() || port == 0 || port > UINT16_MAX ||
+        host.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-_") != std::string::npos)
+        throw refuse();
+    return fmt::format("{}{}:{}", scheme, host, port);
+}
+
+void read_etcd(Settings& settings, const Value& value) {
+    std::vector<std::string>& endpoints = settings.etcd.endpoints;
+    value.for_each([&endpoints](const Value& item) {
+        // etcd's own options take their lists with commas.
+        for (const std::string& typed : split(item.text(), ", ")) endpoints.push_back(etcd_endpoint(typed));
+    });
+    if (endpoints.empty()) throw Error("names no endpoint; for a single node, remove it");
+}
+
+void read_lease(Settings& settings, const Value& value) {
+    settings.lease = value.duration(min_lease, max_lease);
+}
+
+void read_provider(Settings& settings, const Value& value) {
+    settings.fabric_provider = lower_case(value.text());
+    if (settings.fabric_provider != "tcp" && settings.fabric_provider != "verbs")
+        throw Error("must be \"tcp\", or \"verbs\" for RDMA");
+}
+
+void read_advertise(Settings& settings, const Value& value) {
+    // A missing port is that of fabric.listen, which may come later.
+    const SocketAddress address = value.one_address(fabric_port);
+    if (address.is_wildcard()) throw Error("must be an address that the partner can connect to");
+    settings.fabric_advertise = address == value.one_address(1) ? address : address.with_port(0);
+}
+
 struct Key {
     std::string_view name;
     void (*read)(Settings& to, const Value& value);
@@ -199,13 +266,20 @@ constexpr auto keys = std::to_array<Key>({
     {"backend.probe_interval",
      [](Settings& to, const Value& value) { to.timeouts.probe = value.duration(10 * millisecond); }},
     {"cluster.name", [](Settings& to, const Value& value) { to.system_name = value.name(); }},
+    {"cluster.etcd", read_etcd},
+    {"cluster.etcd_ca", [](Settings& to, const Value& value) { to.etcd.ca_file = value.path(); }},
+    {"cluster.etcd_cert", [](Settings& to, const Value& value) { to.etcd.cert_file = value.path(); }},
+    {"cluster.etcd_key", [](Settings& to, const Value& value) { to.etcd.key_file = value.path(); }},
+    {"cluster.io_group",
+     [](Settings& to,
+        const Value& value) { to.io_group = static_cast<uint32_t>(value.number(group::max_groups - 1)); }},
+    {"cluster.lease", read_lease},
+    {"fabric.listen",
+     [](Settings& to, const Value& value) { to.fabric_listen = value.one_address(fabric_port); }},
+    {"fabric.advertise", read_advertise},
+    {"fabric.provider", read_provider},
     {"listen.rest", nullptr, "the REST interface"},
     {"listen.metrics", nullptr, "metrics"},
-    {"fabric.listen", nullptr, "links between nodes"},
-    {"fabric.provider", nullptr, "links between nodes"},
-    {"cluster.etcd", nullptr, "clusters"},
-    {"cluster.io_group", nullptr, "clusters"},
-    {"cluster.lease", nullptr, "clusters"},
 });
 
 bool is_section(const std::string& name) {
@@ -242,6 +316,10 @@ public:
 
     Settings read(const toml::table& document) {
         read_table(document, "");
+        if (mistakes_.empty() && settings_.clustered()) {
+            complete_etcd();
+            complete_pair();
+        }
         std::vector<std::string> lines;
         for (const auto& [line, mistake] : mistakes_)
             lines.push_back(fmt::format("{}:{}: {}", path_, line, mistake));
@@ -258,6 +336,7 @@ private:
         for (const auto& [key, node] : table) {
             const std::string name = prefix + std::string(key.str());
             uint32_t line = key.source().begin.line;
+            lines_[name] = line;
             try {
                 if (!is_section(name))
                     read_key(name, Value(node, directory_, line));
@@ -280,12 +359,56 @@ private:
         key->read(settings_, value);
     }
 
+    void complain(const std::string& name, const std::string& mistake) {
+        mistakes_.emplace(lines_.at(name), name + " " + mistake);
+    }
+
+    void complete_etcd() {
+        EtcdSettings& etcd = settings_.etcd;
+        const bool tls = !(etcd.ca_file + etcd.cert_file + etcd.key_file).empty();
+        std::vector<std::string> endpoints;
+        for (std::string& endpoint : etcd.endpoints) {
+            if (endpoint.find("://") == std::string::npos) endpoint.insert(0, tls ? "https://" : "http://");
+            if (tls && endpoint.starts_with("http://"))
+                complain(
+                    "cluster.etcd",
+                    fmt::format("has {}, which would not use the certificates; write https://", endpoint));
+            if (std::count(endpoints.begin(), endpoints.end(), endpoint) == 0) endpoints.push_back(endpoint);
+        }
+        etcd.endpoints = endpoints;
+        if (etcd.cert_file.empty() && !etcd.key_file.empty())
+            complain("cluster.etcd_key", "needs cluster.etcd_cert too");
+        if (etcd.key_file.empty() && !etcd.cert_file.empty())
+            complain("cluster.etcd_cert", "needs cluster.etcd_key too");
+    }
+
+    void complete_pair() {
+        if (settings_.cache_bytes < cache::CacheMemory::min_pair_bytes)
+            complain(
+                "cache.size",
+                fmt::format("must be at least \"{}MiB\" in a cluster, as it also holds the partner's writes",
+                            cache::CacheMemory::min_pair_bytes / mib));
+        const auto& listen = settings_.fabric_listen;
+        auto& advertise = settings_.fabric_advertise;
+        if (!listen)
+            return complain("cluster.etcd", fmt::format("needs an address for the partner too; add [fabric] "
+                                                        "with a line such as listen = \"192.0.2.1:{}\"",
+                                                        fabric_port));
+        if (!advertise) advertise = listen;
+        if (advertise->port() == 0) advertise = advertise->with_port(listen->port());
+        if (advertise->is_wildcard())
+            complain("fabric.listen",
+                     "does not tell the partner where to connect; name one address, or add a line such as "
+                     "advertise = \"192.0.2.1\"");
+    }
+
     static constexpr size_t max_mistakes = 20;
 
     const std::string path_;
     const std::filesystem::path directory_;
     Settings settings_;
     std::multimap<uint32_t, std::string> mistakes_;  // By line.
+    std::map<std::string, uint32_t> lines_;          // By key.
 };
 
 std::string read_file(const std::string& path) {
@@ -300,6 +423,18 @@ std::string read_file(const std::string& path) {
             throw Error("{} is over {} MiB, too large for a configuration file", path, max_file_bytes / mib);
     }
     return text;
+}
+
+std::string cluster_summary(const Settings& settings) {
+    const EtcdSettings& etcd = settings.etcd;
+    std::string text;
+    for (const std::string& endpoint : etcd.endpoints) text += fmt::format("etcd {}\n", endpoint);
+    if (!etcd.ca_file.empty()) text += fmt::format("etcd_ca {}\n", etcd.ca_file);
+    if (!etcd.cert_file.empty())
+        text += fmt::format("etcd_cert {}\netcd_key {}\n", etcd.cert_file, etcd.key_file);
+    return text + fmt::format("io_group {}\nlease {}ms\nfabric {} over {}, reached at {}\n",
+                              settings.io_group, settings.lease / millisecond, settings.fabric_listen->text(),
+                              settings.fabric_provider, settings.fabric_advertise->text());
 }
 
 }  // namespace
@@ -330,6 +465,7 @@ std::string settings_summary(const Settings& settings) {
     text +=
         fmt::format("io_timeout {}ms\nno_path_timeout {}ms\nprobe_interval {}ms\n", timeouts.io / millisecond,
                     timeouts.no_path / millisecond, timeouts.probe / millisecond);
+    if (settings.clustered()) text += cluster_summary(settings);
     return text + "The file is valid.\n";
 }
 

@@ -90,7 +90,8 @@ public:
                 }
                 step(statement);
                 if (change.kind == membership_kind)
-                    execute(fmt::format("PRAGMA user_version = {}", change.record ? cluster_format : single_format));
+                    execute(fmt::format("PRAGMA user_version = {}",
+                                        change.record ? cluster_format : single_format));
             }
             execute("COMMIT");
         } catch (const Error&) {

@@ -15,7 +15,7 @@
 #include <string>
 #include <vector>
 
-#include "core/error.h"
+#include "mgmt/cluster/errors.h"
 #include "mgmt/group/arbiter.h"
 #include "mgmt/settings.h"
 #include "mgmt/store.h"
@@ -24,18 +24,6 @@ namespace svc::cluster {
 
 using Patience = std::chrono::milliseconds;
 using Changes = std::vector<mgmt::StoreChange>;
-
-// etcd did not answer.
-class Unreachable : public Error {
-public:
-    using Error::Error;
-};
-
-// The change was not made, as the lock was lost or an update was not taken. Run the command again.
-class Conflict : public Error {
-public:
-    using Error::Error;
-};
 
 // What a founder brings, besides the shared kinds in its store.
 struct Seed {
@@ -107,7 +95,7 @@ class Cluster {
 public:
     // Founds, joins or returns, and brings the store up to date. A member starts from its store alone if etcd
     // does not answer. Throws Error with the reason and the way out. Lock `state_dir` first.
-    Cluster(const mgmt::Settings& settings, mgmt::Store& store, Options options);
+    Cluster(const mgmt::Settings& settings, mgmt::Store& store, const Options& options);
     ~Cluster();
     // Until now the store has stood still.
     void start(Listener listener);
@@ -155,6 +143,7 @@ public:
     group::Arbiter& arbiter(std::function<void(std::function<void()>)> post);
     // Of any group. `partner_present` is false.
     group::View read_record(uint32_t group);
+    group::States read_states(uint32_t group);
     // False if the record no longer has that revision.
     bool swap_record(uint32_t group, uint64_t revision, const group::Record& record);
 

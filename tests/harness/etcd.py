@@ -45,14 +45,21 @@ class Etcd:
         command += [f"--listen-client-urls={self.url}", f"--advertise-client-urls={self.url}"]
         command += [f"--listen-peer-urls={self._peer_url}"]
         if self.tls:
-            command += ["--client-cert-auth", "--trusted-ca-file=ca.pem", "--cert-file=server.pem", "--key-file=server.key"]
+            command += [
+                "--client-cert-auth",
+                "--trusted-ca-file=ca.pem",
+                "--cert-file=server.pem",
+                "--key-file=server.key",
+            ]
         with self._log_file.open("ab") as log:
             process = subprocess.Popen([*DIE_WITH_PARENT, *command], cwd=self.directory, stdout=log, stderr=log)
         self._process = process
 
         def answers() -> bool:
             assert process.poll() is None, f"etcd has ended:\n{self._log_file.read_text()}"
-            return run([*self._etcdctl(), "--dial-timeout=200ms", "--command-timeout=200ms", "get", "/"]).returncode == 0
+            return (
+                run([*self._etcdctl(), "--dial-timeout=200ms", "--command-timeout=200ms", "get", "/"]).returncode == 0
+            )
 
         wait_until(answers, "etcd to answer")
         return self
@@ -104,12 +111,23 @@ class Etcd:
 
     def _etcdctl(self) -> list[str]:
         files = {"cacert": "ca.pem", "cert": "client.pem", "key": "client.key"} if self.tls else {}
-        return ["etcdctl", f"--endpoints={self.url}", *(f"--{key}={self.directory / name}" for key, name in files.items())]
+        return [
+            "etcdctl",
+            f"--endpoints={self.url}",
+            *(f"--{key}={self.directory / name}" for key, name in files.items()),
+        ]
 
     def _make_certificate(self, name: str) -> None:
         stem, authority = self.directory / name, self.directory / "ca"
         command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
         command += ["-subj", f"/CN={name}", "-keyout", f"{stem}.key", "-out", f"{stem}.pem"]
         if name != "ca":
-            command += ["-CA", f"{authority}.pem", "-CAkey", f"{authority}.key", "-addext", "subjectAltName=IP:127.0.0.1"]
+            command += [
+                "-CA",
+                f"{authority}.pem",
+                "-CAkey",
+                f"{authority}.key",
+                "-addext",
+                "subjectAltName=IP:127.0.0.1",
+            ]
         output_of(run(command))
