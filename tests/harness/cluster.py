@@ -7,7 +7,7 @@
         with Multipath(cluster.paths(), lun) as host: ...
         cluster.start(first)
 
-For nodes in the guest: Cluster(make_node=guest.node, etcd=guest.create(Etcd), provider="verbs").
+For nodes in the guest: Cluster(make_node=guest.node, etcd=guest.create(Etcd, tick_ms=200), provider="verbs").
 """
 
 import json

@@ -11,13 +11,17 @@ from harness.system import DIE_WITH_PARENT, free_port, output_of, run, wait_unti
 
 
 class Etcd:
-    """Made stopped. With `tls`, it asks for a client certificate from an authority of its own."""
+    """Made stopped. With `tls`, it asks for a client certificate from an authority of its own.
 
-    def __init__(self, *, tls: bool = False) -> None:
+    Its timeouts are counted in ticks. The emulated guest needs longer ones.
+    """
+
+    def __init__(self, *, tls: bool = False, tick_ms: int = 10) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="svcnode-etcd-", dir="/dev/shm"))
         self.port = free_port()
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.tls = tls
+        self._tick_ms = tick_ms
         self._peer_url = f"http://127.0.0.1:{free_port()}"
         self._data = self.directory / "data"
         self._log_file = self.directory / "etcd.log"
@@ -41,7 +45,8 @@ class Etcd:
     def start(self) -> "Etcd":
         """Returns once it answers."""
         assert not self._process, "etcd is running"
-        command = ["etcd", *self._member_options(), "--heartbeat-interval=10", "--election-timeout=100"]
+        command = ["etcd", *self._member_options()]
+        command += [f"--heartbeat-interval={self._tick_ms}", f"--election-timeout={10 * self._tick_ms}"]
         command += [f"--listen-client-urls={self.url}", f"--advertise-client-urls={self.url}"]
         command += [f"--listen-peer-urls={self._peer_url}"]
         if self.tls:
@@ -57,9 +62,8 @@ class Etcd:
 
         def answers() -> bool:
             assert process.poll() is None, f"etcd has ended:\n{self._log_file.read_text()}"
-            return (
-                run([*self._etcdctl(), "--dial-timeout=200ms", "--command-timeout=200ms", "get", "/"]).returncode == 0
-            )
+            timeouts = [f"--{step}-timeout={20 * self._tick_ms}ms" for step in ("dial", "command")]
+            return run([*self._etcdctl(), *timeouts, "get", "/"]).returncode == 0
 
         wait_until(answers, "etcd to answer")
         return self

@@ -29,7 +29,8 @@ def find(handle: int) -> Any:
 def use(handle: int, name: str, /, *arguments: Any, **options: Any) -> Any:
     """Calls a method, or reads an attribute."""
     member = getattr(_objects[handle], name)
-    return member(*arguments, **options) if callable(member) else member
+    result = member(*arguments, **options) if callable(member) else member
+    return None if result is _objects[handle] else result  # The object itself cannot travel.
 
 
 def assign(handle: int, name: str, value: Any) -> None:
