@@ -1,5 +1,6 @@
 #include "drivers/fabric/channel.h"
 
+#include <rdma/fi_tagged.h>
 #include <sys/mman.h>
 
 namespace svc::fabric {
@@ -39,11 +40,21 @@ fid_ep& Channel::open(fi_info& route) {
     ASSERT(!endpoint_);
     queue_ = provider_.open_queue(1);
     endpoint_ = provider_.open_endpoint(route, *queue_);
+    if (provider_.is_tcp()) catch_tagged_frames();
     check(fi_enable(endpoint_.get()), "enable an endpoint");
     for (uint32_t i = 0; i < posted_receives; ++i)
         check(post_receive(buffers(i, 1).data()), "post a receive");
     watch_.emplace(reactor_, Provider::descriptor_of(queue_->fid), 0, [this](uint32_t) { on_ready(); });
     return *endpoint_;
+}
+
+// One wrong bit makes a frame a tagged one, for which the tcp provider uses the endpoint's shared receive
+// queue even if it has none. This gives it one, with a receive that any such frame is too long for.
+void Channel::catch_tagged_frames() {
+    shared_receives_ = provider_.open_shared_receives();
+    check(fi_ep_bind(endpoint_.get(), &shared_receives_->fid, 0), "bind a receive queue");
+    check(fi_trecv(shared_receives_.get(), nullptr, 0, nullptr, FI_ADDR_UNSPEC, 0, ~uint64_t{0}, nullptr),
+          "post a receive");
 }
 
 void Channel::start() {
@@ -56,6 +67,7 @@ void Channel::close() {
     wait_cancel(flush_);
     watch_.reset();
     endpoint_.reset();
+    shared_receives_.reset();
     queue_.reset();
     room_.sched_signal_n(leases_.clear() + bulk_.clear());
     sent_ = sent_and_consumed_ = consumed_ = consumed_and_told_ = 0;
@@ -142,7 +154,8 @@ void Channel::consume(std::span<std::byte> batch) {
 }
 
 ssize_t Channel::post_receive(std::byte* buffer) {
-    return fi_recv(endpoint_.get(), buffer, batch_bytes, fi_mr_desc(registration_.get()), 0, buffer);
+    fid_ep* receives = shared_receives_ ? shared_receives_.get() : endpoint_.get();
+    return fi_recv(receives, buffer, batch_bytes, fi_mr_desc(registration_.get()), 0, buffer);
 }
 
 void Channel::send(Link::Topic topic, std::span<const std::byte> header, PageSpan data) {

@@ -53,6 +53,7 @@ private:
     bool started() const { return linked(); }
     std::span<std::byte> buffers(uint32_t first, uint32_t count) const;
 
+    void catch_tagged_frames();
     bool poll() override;
     void prepare_to_sleep() override;
     void on_ready();
@@ -78,6 +79,7 @@ private:
     Outbox bulk_;
 
     Owned<fid_cq> queue_;
+    Owned<fid_ep> shared_receives_;  // Only with tcp.
     Owned<fid_ep> endpoint_;
     std::optional<Watch> watch_;
     WaitEntry flush_;

@@ -103,6 +103,12 @@ Owned<fid_cq> Provider::open_queue(size_t endpoints) {
                         [&](auto made) { return fi_cq_open(domain_.get(), &attributes, made, nullptr); });
 }
 
+Owned<fid_ep> Provider::open_shared_receives() {
+    return make<fid_ep>("open a receive queue", [&](auto made) {
+        return fi_srx_context(domain_.get(), info_->rx_attr, made, nullptr);
+    });
+}
+
 Owned<fi_info> Provider::route_to(const SocketAddress& partner) const {
     Owned<fi_info> route = copy_of(info_.get());
     set_address(route->src_addr, route->src_addrlen, address_.with_port(0));

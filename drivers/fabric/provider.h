@@ -27,6 +27,7 @@ public:
     Owned<fid_pep> listen();
     Owned<fid_mr> register_memory(std::span<std::byte> bytes);
     Owned<fid_cq> open_queue(size_t endpoints);
+    Owned<fid_ep> open_shared_receives();
     // Describes a connection from this node, for `open_endpoint`.
     Owned<fi_info> route_to(const SocketAddress& partner) const;
     // Only its receives and its failures show in `queue`.

@@ -27,14 +27,16 @@ struct ControlHeader {
 struct FrameHeader {
     uint8_t version = 3;
     uint8_t operation = 0;
-    std::array<uint8_t, 4> unused{};
+    Be16 flags{};
+    uint8_t operation_data = 0;
+    uint8_t segments = 0;
     uint8_t header_size = 16;
     uint8_t reserved = 0;
     Le64 size{};
 };
 
-// A tagged message, on which the provider follows a null pointer.
-constexpr FrameHeader fatal_frame{.operation = 1, .size = {16}};
+// An acknowledgement of nothing, on which the provider follows a null pointer.
+constexpr FrameHeader fatal_frame{.operation_data = 2, .size = {16}};
 
 Bytes join(std::span<const std::byte> first, std::span<const std::byte> second) {
     Bytes bytes(first.begin(), first.end());
@@ -275,6 +277,16 @@ TEST_CASE_METHOD(Listening, "a damaged batch ends the connection, and none of it
         REQUIRE(shard.recorded.entries.size() == 1);
         CHECK(shard.recorded.entries[0].id == events::damaged.id);
     }
+}
+
+TEST_CASE_METHOD(Listening, "no wrong bit in the provider's own header crashes it, or changes a message") {
+    for (size_t bit = 0; bit < 8 * sizeof(FrameHeader); ++bit) {
+        Bytes bytes = frame(batch(0, 0, 1, 8));
+        bytes[bit / 8] ^= std::byte{1} << bit % 8;
+        pair(proof()).write(join(bytes, pattern(300, bit)));
+        until([&] { return !two.connected; });
+    }
+    for (const Node::Message& message : two.received) CHECK(message.bytes == pattern(8, 0));
 }
 
 TEST_CASE_METHOD(Listening, "what a partner sent before its end is delivered") {
