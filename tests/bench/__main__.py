@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import node_cases, path_cases, queue_cases
+from bench import node_cases, pair_cases, path_cases, queue_cases
 from bench.load import Plan
 from bench.report import Row, markdown
 from harness.system import ROOT
@@ -30,6 +30,11 @@ _FUNCTIONS: list[Callable[[Plan], list[Row]]] = [
     queue_cases.flooded_actuator,
     queue_cases.two_streams,
     queue_cases.weights,
+    pair_cases.failover,
+    pair_cases.planned_stop,
+    pair_cases.mirroring,
+    pair_cases.forwarding,
+    pair_cases.slow_array,
 ]
 CASES = {function.__name__.replace("_", "-"): function for function in _FUNCTIONS}
 PAGE = ROOT / "docs/performance.md"
@@ -42,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
         epilog="cases:\n" + "\n".join(f"  {name:18}{case.__doc__}" for name, case in CASES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("cases", nargs="*", metavar="CASE", help="default: all, which takes about six minutes")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help="default: all, which takes about nine minutes")
     parser.add_argument("--rounds", type=int, default=3, help="runs behind each median (default: 3)")
     parser.add_argument("--seconds", type=float, default=1.5, help="length of each run (default: 1.5)")
     parser.add_argument("--json", action="store_true", help="print JSON, with every sample, in place of tables")

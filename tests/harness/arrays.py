@@ -1,5 +1,6 @@
 """A disk array for the node's back end: Debian's tgtd, on loopback, with files in RAM."""
 
+import contextlib
 import os
 import shutil
 import struct
@@ -80,6 +81,16 @@ class Array:
         with self.login(lun) as outsider:
             data = outsider.execute(struct.pack(">B6xHx", 0x5E, 1024), data_in=1024)
         return {key for (key,) in struct.iter_unpack(">Q", data[8 : 8 + int.from_bytes(data[4:8], "big")])}
+
+    def holds(self, sector: bytes) -> bool:
+        """Whether these bytes are anywhere on any LUN."""
+        for path in self.files.values():
+            with path.open("rb", buffering=0) as file, contextlib.suppress(OSError):  # There is no more data.
+                while True:
+                    start = file.seek(file.tell(), os.SEEK_DATA)
+                    if sector in os.pread(file.fileno(), file.seek(start, os.SEEK_HOLE) - start, start):
+                        return True
+        return False
 
     def _tgtadm(self, mode: str, operation: str, *words: object) -> "subprocess.CompletedProcess[str]":
         return run([*self._own_socket, "/usr/sbin/tgtadm", "--lld", "iscsi", "--mode", mode, "--op", operation, *words])

@@ -57,7 +57,8 @@ class Cluster:
         self._mdisks, self._mdisk_mib, self._wires, self._provider = mdisks, mdisk_mib, wires, provider
         self._make_node, self._options = make_node, {"cache_mib": 16} | options
         self._paths: dict[Node, Path] = {}
-        with ExitStack() as self._parts:
+        with ExitStack() as parts:
+            self._parts = parts
             self.etcd = self._parts.enter_context(etcd or Etcd())
             self.etcd.start()
             self.array = self._parts.enter_context(Array()) if array else None
@@ -67,7 +68,7 @@ class Cluster:
                     self.array.add_lun(mdisk_mib)
             for number in range(nodes):
                 self.add_node(io_group=number // 2)
-            self._parts = self._parts.pop_all()
+            self._parts = parts.pop_all()
 
     def __enter__(self) -> "Cluster":
         return self
@@ -177,6 +178,10 @@ class Cluster:
 
     def wait_for_owner(self, vdisk: str, node: Node) -> None:
         wait_until(lambda: self.owner(vdisk, node) == node.name, f"{node.name} to own {vdisk}")
+
+    def wait_until_drained(self) -> None:
+        """Until etcd has it on record that a lone node's cache holds nothing that the back end lacks."""
+        wait_until(lambda: '"drained":true' in self.etcd.ctl("get", "--prefix", ""), "the cache to drain")
 
     # Hosts.
 

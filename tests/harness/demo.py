@@ -5,10 +5,14 @@ import shlex
 import signal
 import sys
 import textwrap
+import time
 
+from harness.cluster import Cluster
 from harness.guest import Guest
 from harness.iscsi import HOST_IQN
+from harness.multipath import Multipath
 from harness.node import Node
+from harness.oracle import SECTOR, Oracle
 from harness.system import BIN, MIB
 
 FIO = (
@@ -83,9 +87,58 @@ def serve() -> None:
     print("\nThe node has stopped, and its scratch files are gone.")
 
 
+def show_owner(cluster: Cluster, asking: Node) -> None:
+    nodes = ", ".join(f"{row['name']} is {row['status']}" for row in asking.json("lsnode"))
+    state = asking.vdisk()["fast_write_state"]
+    print(f"{nodes}; {cluster.owner('vdisk0', asking)} owns vdisk0, whose fast_write_state is {state}", flush=True)
+
+
+def fail_over() -> None:
+    heading("Starting etcd, and two nodes that share two scratch files")
+    with Cluster(lease="2s", mdisk_mib=256, cache_mib=128) as cluster:
+        first, second = cluster.start()
+        heading("Making a pool through one node, and a vdisk through the other")
+        svcctl(first, "mkmdiskgrp -name pool0 -ext 16 -mdisk mdisk0:mdisk1")
+        svcctl(second, "mkvdisk -name vdisk0 -mdiskgrp pool0 -size 16 -unit mb -node node1")
+        svcctl(second, f"mkhost -name host0 -iscsiname {HOST_IQN}")
+        svcctl(first, "mkvdiskhostmap -host host0 vdisk0")
+        oracle = Oracle(16 * MIB // SECTOR)
+
+        with Multipath(cluster.paths(first, second)) as host:
+            heading("A host with an iSCSI path to each node writes 16 MiB, and sends no flush")
+            oracle.fill(host)
+            show_owner(cluster, first)
+
+            heading("kill -9 of node1, whose cache memory is then deleted")
+            cluster.kill(first)
+            oracle.verify(host)
+            print(f"The host waited {host.longest_seconds:.1f} s, and read every sector back through node2.")
+            oracle.fill(host)
+            print("It wrote them all again. Alone, node2 writes through.")
+            cluster.wait_for_status(first, "offline", asking=second)
+            show_owner(cluster, second)
+
+            heading("Starting node1 again")
+            began = time.monotonic()
+            cluster.start(first)
+            cluster.wait_for_status(first, "online", asking=second)
+            print(f"It caught up and took its vdisk back in {time.monotonic() - began:.1f} s.")
+            show_owner(cluster, second)
+        for node in first, second:
+            with Multipath(cluster.paths(node)) as host:
+                oracle.verify(host)
+            print(f"Every sector is right through {node.name}.")
+
+        heading("Stopping both")
+        for node in first, second:
+            node.stop()
+        show("cat node2.log", second.log())
+    print("\nNo acknowledged write was lost, and the host saw no error. etcd and the scratch files are gone.")
+
+
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        serve() if sys.argv[1:] == ["--serve"] else verify_over_srp()
+        {"": verify_over_srp, "--serve": serve, "--pair": fail_over}[" ".join(sys.argv[1:])]()
     except KeyboardInterrupt:
         sys.exit("\nInterrupted.")

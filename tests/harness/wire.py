@@ -14,6 +14,7 @@ class Wire:
         self._far_port = port
         self._listener = socket.create_server(("127.0.0.1", free_port()))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self.openings: list[bytes] = []  # The first bytes of each caller.
         self._lock = threading.Lock()
         self._ends: set[socket.socket] = set()
         self._cut = False
@@ -59,6 +60,8 @@ class Wire:
                 self._ends |= {near, far}
             back = threading.Thread(target=self._pump, args=(far, near), daemon=True)
             back.start()
+            with contextlib.suppress(OSError):
+                self.openings.append(near.recv(MIB, socket.MSG_PEEK))
             self._pump(near, far)
             back.join()
             with self._lock:

@@ -2,6 +2,7 @@
 
 import random
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -25,15 +26,25 @@ class Mix:
 
 
 class Workload:
-    """Runs for the length of a `with` block, which raises what any thread met. Each thread calls `connect`."""
+    """Runs for the length of a `with` block, which raises what any thread met. Each thread calls `connect`.
+
+    A test that spends long waiting for something else spares the CPU with `think_seconds`, between commands.
+    """
 
     def __init__(
-        self, connect: Callable[[], Disk], oracle: Oracle, *, seed: int = 0, threads: int = 4, mix: Mix | None = None
+        self,
+        connect: Callable[[], Disk],
+        oracle: Oracle,
+        *,
+        seed: int = 0,
+        threads: int = 4,
+        mix: Mix | None = None,
+        think_seconds: float = 0,
     ) -> None:
-        self._oracle, self._mix = oracle, mix or Mix()
+        self._oracle, self._mix, self._think_seconds = oracle, mix or Mix(), think_seconds
         self._completed = [0] * threads
         self._failures: list[Exception] = []
-        self._stopping = self._errors_expected = False
+        self._stopping = self.errors_expected = False
         self._threads = [
             threading.Thread(target=self._work, args=(index, connect(), random.Random(f"{seed}.{index}")))
             for index in range(threads)
@@ -62,7 +73,7 @@ class Workload:
 
     def expect_errors(self) -> None:
         """From now on, a failed command or a lost connection only ends its thread. Wrong data still raises."""
-        self._errors_expected = True
+        self.errors_expected = True
 
     def _raise_failure(self) -> None:
         if self._failures:
@@ -74,8 +85,10 @@ class Workload:
             while not self._stopping:
                 self._send_one(disk, choices)
                 self._completed[index] += 1
+                if self._think_seconds:
+                    time.sleep(choices.uniform(0, 2 * self._think_seconds))
         except Exception as failure:
-            if not (self._errors_expected and isinstance(failure, IscsiError)):
+            if not (self.errors_expected and isinstance(failure, IscsiError)):
                 self._failures.append(failure)
         finally:
             disk.close()

@@ -1,5 +1,6 @@
 """Fixtures for system tests only."""
 
 from harness.array_fixtures import make_rig
+from harness.pair_fixtures import make_cluster
 
-__all__ = ["make_rig"]
+__all__ = ["make_cluster", "make_rig"]
