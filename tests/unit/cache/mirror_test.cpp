@@ -154,9 +154,12 @@ TEST_CASE_METHOD(Paired, "The release of a page spares the copy of a newer write
     write(*a, 0, 8, 1);
     a->link.set_stalled(true);
     const Answer newer = a->ask_write(0, 4, 2);
-    REQUIRE(await(a->ask({Operation::flush})).status == Status::ok);
-    SECTION("when the release comes first") { pass(); }
-    SECTION("when the ack comes in the same turn") {}
+    pass();
+    const bool ack_in_same_turn = GENERATE(false, true);
+    a->start(a->volume, {.operation = Operation::flush,
+                         .done = [&](const Rig::Outcome&) { a->link.set_stalled(!ack_in_same_turn); }});
+    pass();
+    REQUIRE(stored(0, 1));
     a->link.set_stalled(false);
     REQUIRE(await(newer).status == Status::ok);
     pass();

@@ -55,6 +55,11 @@ struct Node : PairedRig {
     }
     ~Node() override { mdisk.lose_power(); }
 
+    void heal() {
+        fault_odds = 0;
+        mdisk.stalled = false;
+    }
+
     MemoryDisk mdisk;
     vdisk::MdiskGroup group;
     std::deque<Vdisk> vdisks;
@@ -91,12 +96,12 @@ public:
         for (int tries = 0; phase_ != Phase::paired || moving(); ++tries) {
             REQUIRE(tries < 1000);
             for (const auto& node : nodes_)
-                if (node) node->fault_odds = 0;
+                if (node) node->heal();
             steer(false);
             run_until(
                 rigs(), [] { return false; }, 100 * millisecond);
         }
-        for (const auto& node : nodes_) node->fault_odds = 0;
+        for (const auto& node : nodes_) node->heal();
         for (const auto& node : nodes_) {
             const auto finish = [&] { wait([&node] { return node->commands.empty(); }); };
             finish();
@@ -126,6 +131,9 @@ private:
 
     void serve(Node& node) {
         if (dice_.one_in(80)) node.fault_odds = dice_.one_in(3) ? 10 + dice_.below(100) : 0;
+        // Often after a takeover, so that dirty pages are left for the next joiner.
+        if (dice_.one_in(node.mdisk.stalled ? 40 : phase_ == Phase::bereft ? 6 : 300))
+            node.mdisk.stalled = !node.mdisk.stalled;
         for (Node::Vdisk& vdisk : node.vdisks) {
             if (dice_.one_in(100)) vdisk.workload.move_hot_spot();
             if (dice_.one_in(300))
@@ -140,6 +148,7 @@ private:
         if (phase_ == Phase::joining && synchronized_) {
             for (const auto& node : nodes_) node->mirror.set_write_back(true);
             phase_ = Phase::paired;
+            if (restless && dice_.one_in(3)) crash();
         } else if (phase_ == Phase::bereft && dice_.one_in(8)) {
             go_alone(first);
         } else if (phase_ == Phase::alone && !moving() && dice_.one_in(6)) {
