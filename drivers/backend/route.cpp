@@ -198,6 +198,7 @@ void Route::send(Command& command) {
     const Nanos now = command.sent = host_.shard.now();
     if (idle()) last_answer_ = now;
     in_flight_.push_back(command);
+    ++sent_;
     meter_.start(now, command.cost());
     for (LoadMeter* link : link_meters_) link->start(now, command.cost());
     if (!watchdog_.running())

@@ -181,6 +181,7 @@ private:
     std::vector<LoadMeter*> link_meters_;
     std::string link_names_;
     Nanos latency_ = 0;
+    uint64_t sent_ = 0;
     uint64_t commands_ = 0;
     uint64_t bytes_ = 0;
     uint64_t errors_ = 0;

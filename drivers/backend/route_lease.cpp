@@ -54,15 +54,15 @@ Detached Route::inquire_after_silence([[maybe_unused]] std::shared_ptr<Route> ke
     if (!told_of_abort_) {
         const Outcome outcome = co_await path_->poke();
         if (sessions_ == session && outcome.is(Severity::attention)) {
-            told_of_abort_ |= outcome.tells_of_abort();
+            told_of_abort_ |= outcome.tells_of_abort() && !idle();
             recheck();
         }
     }
-    if (told_of_abort_ && still_waiting()) {
+    if (std::exchange(told_of_abort_, false) && still_waiting() && in(State::checking)) {
+        const uint64_t last = sent_;
         // The attention is no promise that they have ended. This is one, and it touches no other login.
         const Outcome outcome = co_await path_->abort_own();
-        if (outcome.ok() && still_waiting()) end_session(Event::close, false);
-        told_of_abort_ = false;
+        if (outcome.ok() && still_waiting() && sent_ == last) end_session(Event::close, false);
     }
     inquiring_ = false;
 }

@@ -98,6 +98,25 @@ struct FakeAdapter {
     std::vector<FakePath*> paths;
 };
 
+template <class T>
+Detached deliver(Task<T> task, std::optional<T>& result, std::exception_ptr& thrown) {
+    try {
+        result = co_await task;
+    } catch (...) {
+        thrown = std::current_exception();
+    }
+}
+
+template <class T>
+T run_on(TestShard& shard, Task<T> task) {
+    std::optional<T> result;
+    std::exception_ptr thrown;
+    deliver(std::move(task), result, thrown);
+    ASSERT(shard.run_until([&] { return result || thrown; }));
+    if (thrown) std::rethrow_exception(thrown);
+    return std::move(*result);
+}
+
 struct Rig {
     explicit Rig(uint64_t seed = 1) : shard(seed) {}
     ~Rig() { stop(); }
@@ -116,12 +135,7 @@ struct Rig {
 
     template <class T>
     T run(Task<T> task) {
-        std::optional<T> result;
-        std::exception_ptr thrown;
-        deliver(std::move(task), result, thrown);
-        ASSERT(shard.run_until([&] { return result || thrown; }));
-        if (thrown) std::rethrow_exception(thrown);
-        return std::move(*result);
+        return run_on(shard, std::move(task));
     }
 
     TestShard shard;
@@ -132,16 +146,6 @@ struct Rig {
     FakeAdapter adapter{shard, shard.dice, ports, timeouts};
     std::map<uint64_t, MdiskRecord> records;
     std::unique_ptr<Registry> registry;
-
-private:
-    template <class T>
-    static Detached deliver(Task<T> task, std::optional<T>& result, std::exception_ptr& thrown) {
-        try {
-            result = co_await task;
-        } catch (...) {
-            thrown = std::current_exception();
-        }
-    }
 };
 
 }  // namespace svc::backend::test

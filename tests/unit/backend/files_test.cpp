@@ -13,92 +13,17 @@
 #include "drivers/backend/backend.h"
 #include "drivers/backend/iscsi_url.h"
 #include "drivers/backend/outcome.h"
-#include "tests/unit/backend/loads.h"
+#include "tests/unit/backend/real_node.h"
 
 namespace svc::backend::test {
 namespace {
 
-namespace fs = std::filesystem;
 using Catch::Contains;
-
-constexpr uint64_t disk_bytes = 8 << 20;
-
-struct Folder {
-    explicit Folder(const fs::path& parent = fs::temp_directory_path()) {
-        std::string name = parent / "svcnode-test-XXXXXX";
-        REQUIRE(mkdtemp(name.data()));
-        path = fs::canonical(name);
-    }
-    ~Folder() { fs::remove_all(path); }
-
-    fs::path make(const std::string& name) const {
-        std::ofstream(path / name).close();
-        fs::resize_file(path / name, disk_bytes);
-        return path / name;
-    }
-
-    fs::path path;
-};
-
-// A back end on a thread of its own, with the test in management's place.
-struct Node {
-    Node(const Folder& folder, const std::vector<MdiskRecord>& remembered = {}, uint64_t system_id = 7)
-        : backend(reactor, {system_id,
-                            1,
-                            {folder.path / "*.img"},
-                            {.no_path = 200 * millisecond, .probe = 50 * millisecond}}) {
-        for (const MdiskRecord& record : remembered) backend.add(record);
-        thread = std::thread([this] { reactor.run(); });
-        found = backend.rescan();
-        uint64_t serial = remembered.size();
-        for (MdiskRecord& record : found) {
-            record.serial = ++serial;
-            reactor.call([&] { backend.add(record); });
-        }
-    }
-
-    ~Node() {
-        reactor.call_and_wait([this](Callback done) { backend.stop(done); });
-        reactor.stop();
-        thread.join();
-    }
-
-    MdiskStatus status(uint64_t serial = 1) {
-        MdiskStatus result;
-        reactor.call([&] { result = backend.status(serial); });
-        return result;
-    }
-
-    bool eventually(const std::function<bool()>& condition) {
-        bool holds = false;
-        for (int tries = 0; !holds && tries < 30'000; ++tries, usleep(2000))
-            reactor.call([&] { holds = condition(); });
-        return holds;
-    }
-
-    bool becomes(MdiskState state) {
-        return eventually([&] { return backend.status(1).state == state; });
-    }
-
-    SystemClock clock;
-    SystemRandom random;
-    svc::test::RecordedEvents events;
-    Shard shard{clock, random, events};
-    Reactor reactor{shard};
-    Backend backend;
-    std::thread thread;
-    std::vector<MdiskRecord> found;
-};
 
 MdiskRecord label_first(const Folder& folder) { return Node(folder).backend.manage(1, 16 << 20); }
 
 void overwrite(const fs::path& file, std::streamoff offset, std::span<const std::byte> bytes) {
     std::fstream(file).seekp(offset).write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
-}
-
-bool is_locked(const fs::path& file) {
-    const FileDescriptor descriptor(open(file.c_str(), O_RDONLY));
-    return flock(descriptor.get(), LOCK_EX | LOCK_NB) != 0;
 }
 
 }  // namespace

@@ -16,11 +16,14 @@ inline constexpr uint64_t first_free_sector = 2048;
 // overlap, but do share 4,096-byte blocks.
 class VerifiedLoad {
 public:
-    VerifiedLoad(BlockDevice& device, uint64_t seed, uint32_t depth = 8, uint64_t sectors = 512)
-        : device_(device), dice_(seed), stamps_(sectors), busy_(sectors), slots_(depth) {
+    VerifiedLoad(BlockDevice& device, uint64_t seed, uint32_t depth = 8, uint64_t sectors = 512,
+                 uint64_t start = first_free_sector)
+        : device_(device), start_(start), dice_(seed), stamps_(sectors), busy_(sectors), slots_(depth) {
         for (Slot& slot : slots_) issue(slot);
     }
 
+    // For a range that was written before. Call it at once.
+    void expect_anything() { std::ranges::fill(stamps_, unknown); }
     void stop() { stopping_ = true; }
     bool stopped() const { return in_flight_ == 0; }
 
@@ -49,7 +52,7 @@ private:
                  std::count(&busy_[first], &busy_[first] + io.sectors, 1) > 0);
         std::fill_n(&busy_[first], io.sectors, 1);
         last_end_ = first + io.sectors;
-        io.sector = first_free_sector + first;
+        io.sector = start_ + first;
         io.operation = dice_.one_in(2) ? Operation::read : Operation::write;
         if (dice_.one_in(10)) io.operation = dice_.one_in(4) ? Operation::discard : Operation::unmap;
         io.data = slot.buffer.span(0, io.sectors * sector_bytes);
@@ -69,7 +72,7 @@ private:
 
     void on_done(Slot& slot) {
         const BlockIo& io = slot.io;
-        const uint64_t first = io.sector - first_free_sector;
+        const uint64_t first = io.sector - start_;
         const bool good = io.status == Status::ok;
         for (uint64_t i = 0; i < io.sectors; ++i) {
             uint64_t& stamp = stamps_[first + i];
@@ -90,6 +93,7 @@ private:
     }
 
     BlockDevice& device_;
+    const uint64_t start_;
     svc::test::SeededRandom dice_;
     std::vector<uint64_t> stamps_;
     std::vector<uint8_t> busy_;
@@ -98,6 +102,26 @@ private:
     uint64_t last_end_ = 0;
     uint32_t in_flight_ = 0;
     bool stopping_ = false;
+};
+
+struct Request : BlockIo {
+    Request(BlockDevice& device, Operation what, uint64_t first, uint8_t fill = 0) {
+        std::ranges::fill(buffer.bytes(), std::byte{fill});
+        operation = what;
+        sector = first;
+        sectors = page_sectors;
+        data = buffer.span(0, page_bytes);
+        done = [this] { finished = true; };
+        device.submit(*this);
+    }
+
+    Status wait(svc::test::TestShard& shard) {
+        ASSERT(shard.run_until([this] { return finished; }));
+        return status;
+    }
+
+    PageBuffer buffer{1};
+    bool finished = false;
 };
 
 struct Pattern {

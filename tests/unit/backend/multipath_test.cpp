@@ -39,26 +39,6 @@ struct TwoPaths : Rig {
     FakePort& right = connect(disk, add_cable(1));
 };
 
-struct Request : BlockIo {
-    Request(BlockDevice& device, Operation what, uint64_t first, uint8_t fill = 0) {
-        std::ranges::fill(buffer.bytes(), std::byte{fill});
-        operation = what;
-        sector = first;
-        sectors = page_sectors;
-        data = buffer.span(0, page_bytes);
-        done = [this] { finished = true; };
-        device.submit(*this);
-    }
-
-    Status wait(Rig& rig) {
-        REQUIRE(rig.shard.run_until([this] { return finished; }));
-        return status;
-    }
-
-    PageBuffer buffer{1};
-    bool finished = false;
-};
-
 }  // namespace
 
 TEST_CASE("No request fails and no data is lost, whatever happens while a path is left") {
@@ -145,9 +125,9 @@ TEST_CASE("A write that is stuck in a cable cannot land on newer data, unless th
         rig.stop();
         rig.start();
     }
-    CHECK(old.wait(rig) == (restart ? Status::offline : Status::ok));
+    CHECK(old.wait(rig.shard) == (restart ? Status::offline : Status::ok));
     Mdisk& mdisk = rig.registry->mdisk(1);
-    REQUIRE(Request(mdisk, Operation::write, first_free_sector, 2).wait(rig) == Status::ok);
+    REQUIRE(Request(mdisk, Operation::write, first_free_sector, 2).wait(rig.shard) == Status::ok);
     REQUIRE(rig.left.cable->stuck_writes.size() == 1);
     rig.left.cable->mend();
     CHECK(rig.disk.medium.read(first_free_sector)[0] == std::byte(rig.disk.has_reservations ? 2 : 1));
@@ -178,8 +158,8 @@ TEST_CASE("What was written but never answered is flushed before anything is rea
         CHECK((command.sector == 0 || rig.disk.flushes == flushes));
         return Outcome{};
     };
-    CHECK(Request(rig.registry->mdisk(1), Operation::read, 16).wait(rig) == Status::ok);
-    old.wait(rig);
+    CHECK(Request(rig.registry->mdisk(1), Operation::read, 16).wait(rig.shard) == Status::ok);
+    old.wait(rig.shard);
     CHECK(rig.shard.recorded.is_raised(events::disk_error) == (fault == Severity::medium));
 }
 
@@ -223,12 +203,12 @@ TEST_CASE("With no path left requests queue, then fail, and the mdisk returns by
     CHECK((mdisk.online() && !sent.finished && !queued.finished));
     rig.shard.advance(2 * second);
     CHECK((!mdisk.online() && sent.status == Status::offline && queued.status == Status::offline));
-    CHECK(Request(mdisk, Operation::read, 0).wait(rig) == Status::offline);
+    CHECK(Request(mdisk, Operation::read, 0).wait(rig.shard) == Status::offline);
     CHECK(rig.shard.recorded.is_raised(events::mdisk_offline));
     rig.right.cable->mend();
     CHECK(rig.shard.run_until([&] { return mdisk.online(); }, second));
     CHECK_FALSE(rig.shard.recorded.is_raised(events::mdisk_offline));
-    CHECK(Request(mdisk, Operation::write, first_free_sector).wait(rig) == Status::ok);
+    CHECK(Request(mdisk, Operation::write, first_free_sector).wait(rig.shard) == Status::ok);
 }
 
 TEST_CASE("The disk's own errors reach only the request that met them, and fail no path") {
@@ -245,8 +225,8 @@ TEST_CASE("The disk's own errors reach only the request that met them, and fail 
     Request before(mdisk, Operation::read, 3000);
     Request bad(mdisk, Operation::read, 3008);
     Request after(mdisk, Operation::read, 3016);
-    CHECK(bad.wait(rig) == status);
-    CHECK((before.wait(rig) == Status::ok && after.wait(rig) == Status::ok));
+    CHECK(bad.wait(rig.shard) == status);
+    CHECK((before.wait(rig.shard) == Status::ok && after.wait(rig.shard) == Status::ok));
     CHECK(rig.shard.recorded.is_raised(events::disk_error));
     CHECK_FALSE(rig.shard.recorded.is_raised(events::path_changed));
 }
@@ -260,8 +240,8 @@ TEST_CASE("A bad first sector does not keep an image offline") {
     };
     rig.start();
     Mdisk& mdisk = rig.registry->mdisk(1);
-    CHECK(Request(mdisk, Operation::read, 0).wait(rig) == Status::medium_error);
-    CHECK(Request(mdisk, Operation::read, 8).wait(rig) == Status::ok);
+    CHECK(Request(mdisk, Operation::read, 0).wait(rig.shard) == Status::medium_error);
+    CHECK(Request(mdisk, Operation::read, 8).wait(rig.shard) == Status::ok);
     CHECK(mdisk.status().active_paths == 2);
 }
 
@@ -344,7 +324,7 @@ TEST_CASE("A twin without reservations does not join a disk that has them") {
 TEST_CASE("An unmanaged disk is never written or reserved, and an image is handed back as it was") {
     TwoPaths rig;
     rig.start();
-    CHECK(Request(rig.registry->mdisk(1), Operation::write, 0).wait(rig) == Status::failed);
+    CHECK(Request(rig.registry->mdisk(1), Operation::write, 0).wait(rig.shard) == Status::failed);
     CHECK(rig.run(rig.registry->sample(1)).size() == 1);
     CHECK(rig.disk.keys.empty());
     CHECK(rig.take(1, MdiskMode::image).status().active_paths == 2);
