@@ -25,7 +25,7 @@ struct Node : PairedRig {
         return ask({Operation::write, sector, sectors, filled(sectors, fill), fua});
     }
     std::shared_ptr<std::optional<Status>> stand_down(bool discard) {
-        const auto result = std::make_shared<std::optional<Status>>();
+        auto result = std::make_shared<std::optional<Status>>();
         volume.stand_down(discard, [result](Status status) { *result = status; });
         return result;
     }
