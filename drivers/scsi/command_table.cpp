@@ -139,7 +139,7 @@ bool admit(Execution& command, const Command* row) {
     }
     const bool conflicts = row != nullptr && path->access < row->access;
     if (path->nexus.has_attention(*path) && (!conflicts || path->attentions.has_reset()))
-        command.fail(path->nexus.take_attention(*path));
+        command.fail(command.take_attention());
     else if (conflicts)
         command.conflict();
     else if (row == nullptr && !rows_of(command.cdb[0]).empty())
@@ -218,6 +218,25 @@ void dispatch(Execution& command) {
     const auto control = static_cast<uint32_t>(cdb.size() - 1);
     if (cdb.has(control, naca_or_link)) return command.fail(sense::invalid_field_in_cdb(control));
     row->start(command);
+}
+
+bool is_about_identity(const Cdb& cdb) {
+    const Command* const row = find(cdb[0], cdb.service_action());
+    return row != nullptr && (row->start == inquiry || row->start == report_luns);
+}
+
+// Linux asks these once, when it finds the path. With no answer it would take the disk for one of no size, or
+// for one that needs no flushes, for as long as the path lasts.
+bool runs_without_owner(const Cdb& cdb) {
+    constexpr auto steps = std::to_array<Step>({request_sense, read_capacity_10, read_capacity_16, mode_sense,
+                                                report_target_port_groups, report_supported_opcodes});
+    const Command* const row = find(cdb[0], cdb.service_action());
+    return row != nullptr && std::ranges::find(steps, row->start) != steps.end();
+}
+
+bool writes_blocks(const Cdb& cdb) {
+    const Command* const row = find(cdb[0], cdb.service_action());
+    return row != nullptr && row->access == Access::write;
 }
 
 void report_supported_opcodes(Execution& command) {

@@ -10,11 +10,17 @@ inline constexpr uint32_t max_write_same_bytes = 128 << 20;
 inline constexpr uint32_t max_unmap_bytes = 512 << 20;
 inline constexpr uint32_t max_unmap_descriptors = 255;
 inline constexpr uint32_t max_compare_and_write_bytes = max_parameter_bytes;
-inline constexpr uint16_t target_port_group = 1;
 
 // Checks what all commands have in common, and starts the one that the CDB names.
 void dispatch(Execution& command);
 void report_supported_opcodes(Execution& command);
+
+inline Cdb cdb_of(const Task& task) { return struct_at<Cdb>(bytes_of(task.cdb)); }
+// Any node answers these at once, whoever owns the disk. SAM lets them overtake all others.
+bool is_about_identity(const Cdb& cdb);
+// These are answered even where the disk is unavailable.
+bool runs_without_owner(const Cdb& cdb);
+bool writes_blocks(const Cdb& cdb);
 
 inline void succeed(Execution& command) { command.succeed(); }
 

@@ -88,7 +88,8 @@ private:
     Bytes bytes_;
 };
 
-// Null for a disk that the host may not see, just as for one that does not exist.
+// Null for a disk that the host may not see, just as for one that does not exist. So too for one that is the
+// partner's or is being handed over; a handover waits for the copies that were sent to that disk.
 Path* find_target(const Execution& command, const TargetDescriptor& target) {
     constexpr uint8_t null_or_not_a_disk = 0x3f;
     constexpr uint8_t naa_of_unit = 0x03;
@@ -98,6 +99,7 @@ Path* find_target(const Execution& command, const TargetDescriptor& target) {
     const auto& disks = command.inventory().disk_by_uid;
     const auto disk = disks.find(target.designator);
     if (disk == disks.end()) return nullptr;
+    if (!disk->second->serves() && disk->second != &command.disk()) return nullptr;
     const auto& luns = disk->second->lun_by_host;
     const auto lun = luns.find(command.nexus().host_serial());
     return lun == luns.end() ? nullptr : command.nexus().find_path(lun->second);

@@ -6,18 +6,20 @@
 
 #include "core/range_lock.h"
 #include "drivers/scsi/completion.h"
+#include "drivers/scsi/router.h"
 #include "drivers/scsi/saved_state.h"
-#include "drivers/scsi/server.h"
 
 namespace svc::scsi {
 
 class Path;
+struct Inventory;
 
+using Route = Router::Route;
 using Uid = std::array<uint8_t, 16>;
 
 class Disk {
 public:
-    Disk(RunQueue& run_queue, StateStore& store, const DiskConfig& config);
+    Disk(Inventory& inventory, const DiskConfig& config);
 
     uint32_t block_bytes() const { return block_sectors * sector_bytes; }
     uint64_t blocks() const { return device.sectors() >> std::countr_zero(block_sectors); }
@@ -34,12 +36,19 @@ public:
     const Reservations& reservations() const { return saved_.reservations; }
     // For the holder of `turn`. The state takes effect once it is durable, just before `done(true)`.
     void save(SavedState next, std::function<void(bool)> done);
+    void replace_saved(SavedState state);
     // Raises the outcome's attentions and aborts its tasks, all but `spared`.
     void announce(const ReservationOutcome& outcome, const Completion& completion, const Task* spared);
 
     // The holder of a RESERVE, which ends with its login or a reset.
     Path* reserver() const { return reserver_; }
     void set_reserver(Path* path);
+    void set_modes(const Modes& current);
+    // Takes on the owner's. The holder is given as a login of the partner's if it has no path here yet.
+    void mirror(const Modes& current, Path* holder, uint64_t absent_holder);
+
+    // New work may start here, if the lease allows.
+    bool serves() const { return route == Route::local && !reserved_in_doubt; }
 
     void attach(Path& path);
     void detach(Path& path);
@@ -51,10 +60,10 @@ public:
     uint32_t users() const { return users_; }
     void add_user() { ++users_; }
     void remove_user() {
-        if (--users_ == 0 && when_unused_) when_unused_.reset();
+        if (--users_ == 0 && !when_unused_.empty()) when_unused_.clear();
     }
     void await_unused(const Completion& completion) {
-        if (users_ > 0) when_unused_ = completion;
+        if (users_ > 0) when_unused_.push_back(completion);
     }
 
     const uint64_t serial;
@@ -67,15 +76,24 @@ public:
     WaitChannel turn;  // To change reservations or modes.
     std::map<uint64_t, uint32_t> lun_by_host;
 
+    // A single node leaves these alone.
+    Route route = Route::local;
+    bool owned = true;               // From `local` until the partner is to have it: through a `hold`, too.
+    bool reserved_in_doubt = false;  // Through the partner, which may yet be the node that goes on.
+    uint64_t reset_request = 0;      // Until that is answered, the owner's news is from before the reset.
+
 private:
     Access access_for(const Path& path) const;
     void refresh_access();
+    void tell_partner() const;
 
     uint32_t users_ = 0;
-    Completion when_unused_;
+    std::vector<Completion> when_unused_;
     List<Path> paths_;
     Path* reserver_ = nullptr;
-    StateStore& store_;
+    uint64_t absent_reserver_ = 0;
+    bool modes_are_current_ = false;  // Else they are just the saved ones.
+    Inventory& inventory_;
     SavedState saved_;
     SavedState saving_;
     std::function<void(bool)> after_save_;

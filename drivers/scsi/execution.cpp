@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "drivers/scsi/commands.h"
-#include "drivers/scsi/inventory.h"
+#include "drivers/scsi/pair.h"
 
 namespace svc::scsi {
 
@@ -16,8 +16,8 @@ void Execution::begin(ItNexus& nexus, Path* path, Task& task) {
     phase_ = Phase::running;
     attribute_ = task.attribute;
     std::memcpy(&cdb, task.cdb.data(), sizeof cdb);
-    fua = has_written_ = backwards_ = false;
-    wanted_in_bytes = wanted_out_bytes = moved_bytes_ = cursor = 0;
+    fua = has_written_ = backwards_ = hurried_ = false;
+    wanted_in_bytes = wanted_out_bytes = moved_bytes_ = cursor = taken_attentions_ = 0;
     source_distance_ = 0;
     if (path != nullptr) {
         disk_->add_user();
@@ -27,8 +27,30 @@ void Execution::begin(ItNexus& nexus, Path* path, Task& task) {
     dispatch(*this);
 }
 
+template <Execution::Resume next>
+bool Execution::check_lease() {
+    Pair* const pair = inventory_.pair.get();
+    if (pair == nullptr || pair->lease.valid()) return true;
+    pair->await_lease(wait_, [this] {
+        if (!inventory_.pair->lease.valid()) return fail(sense::port_unavailable);
+        (this->*next)();
+    });
+    return false;
+}
+
+void Execution::start() { dispatch(*this); }
+
 void Execution::wake() {
-    inventory_.shard.run_queue().sched_async(wait_, [this] { dispatch(*this); });
+    inventory_.shard.run_queue().sched_async(wait_, [this] {
+        if (check_lease<&Execution::start>()) start();
+    });
+}
+
+Sense Execution::take_attention() {
+    const uint32_t before = path_->attentions.bits();
+    const Sense sense = nexus_->take_attention(*path_);
+    taken_attentions_ = before & ~path_->attentions.bits();
+    return sense;
 }
 
 void Execution::abort() {
@@ -50,6 +72,13 @@ void Execution::terminate(Sense sense) {
     stop(false);
     phase_ = Phase::terminating;
     verdict_ = sense;
+}
+
+bool Execution::hurry(const Disk& disk) {
+    if (suspended_ || (disk_ != &disk && !copies_with(disk))) return false;
+    if (std::exchange(hurried_, true)) return true;
+    terminate(sense::interrupted);
+    return false;
 }
 
 // No further step will run: leaves every queue, and lets the commands behind this one start.
@@ -128,6 +157,11 @@ void Execution::refuse_short_data() {
 }
 
 void Execution::receive(PageSpan data, Step next) {
+    if (Errand* const errand = task_->record.errand) {
+        errand->copy_data(moved_bytes_, data);
+        moved_bytes_ += data.size;
+        return next(*this);
+    }
     task_->receive(moved_bytes_, data, begin_transfer(data.size, next));
 }
 
@@ -173,6 +207,15 @@ void Execution::save(SavedState next, std::function<void(bool)> saved) {
         }
         saved(durable);
     });
+}
+
+void Execution::confirm(Step next) {
+    if (!inventory_.pair) return next(*this);
+    next_ = next;
+    suspended_ = true;
+    inventory_.pair->partner.confirm(inventory_.completions.make([this] {
+        if (resume() && check_lease<&Execution::proceed>()) proceed();
+    }));
 }
 
 void Execution::lock(Step next) {
@@ -247,12 +290,15 @@ void Execution::submit(Disk& disk, Operation operation, uint64_t sector) {
     io_.fua = fua || (!reads && disk.modes.write_through);
     io_.owner = disk.serial;
     io_.done = [this] {
-        if (!resume()) return;
-        if (io_.status != Status::ok) return fail(sense_of_io());
-        proceed();
+        if (resume() && check_lease<&Execution::finish_io>()) finish_io();
     };
     suspended_ = true;
     disk.device.submit(io_);
+}
+
+void Execution::finish_io() {
+    if (io_.status != Status::ok) return fail(sense_of_io());
+    proceed();
 }
 
 Sense Execution::sense_of_io() const {

@@ -48,6 +48,8 @@ public:
     void abort();
     // Fails the command now, or after the transfer that is under way.
     void terminate(Sense sense);
+    // Terminates it if it keeps this disk busy but does not wait for it. True if that was done before.
+    bool hurry(const Disk& disk);
     void retire();
     void forget_path();
     void excuse_if_slow();
@@ -63,6 +65,9 @@ public:
     Path* path() const { return path_; }
     Disk& disk() const { return *disk_; }
     const Task& task() const { return *task_; }
+
+    Sense take_attention();
+    uint32_t taken_attentions() const { return taken_attentions_; }
 
     void succeed(PageSpan last_data = {});
     void fail(Sense sense);
@@ -110,6 +115,8 @@ public:
     // For the holder of the turn. An abort waits for the store, so that nothing changes after its answer.
     // `saved` runs even then, and must see to it that `resume` is called.
     void save(SavedState next, std::function<void(bool)> saved);
+    // In a pair, waits until what the command has changed would outlast this node.
+    void confirm(Step next);
     // False if the command has ended meanwhile: do not touch this again.
     bool resume();
 
@@ -135,6 +142,12 @@ private:
         return [this] { (this->*next)(); };
     }
     void proceed() { next_(*this); }
+
+    // What a node without its lease knows may be stale. False: `next` is run later, or the command fails.
+    template <Resume next>
+    bool check_lease();
+    void start();
+    void finish_io();
 
     void take_whole_extent();
     void claim_nexus_share();
@@ -180,6 +193,8 @@ private:
     bool has_written_ = false;
     bool copying_ = false;
     bool backwards_ = false;
+    bool hurried_ = false;
+    uint32_t taken_attentions_ = 0;
     Step next_ = nullptr;
     WaitEntry wait_;
 

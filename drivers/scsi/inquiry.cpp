@@ -68,7 +68,7 @@ void add_identification(const Execution& command, Composer& out) {
     };
     designate(binary, naa, [&] { out.add(command.disk().uid); });
     designate(binary, of_port | relative_port, [&] { out.add(be32(port.relative_id)); });
-    designate(binary, of_port | port_group, [&] { out.add(be32(target_port_group)); });
+    designate(binary, of_port | port_group, [&] { out.add(be32(node_of_port(port.relative_id))); });
     if (port.protocol == Protocol::srp)
         designate(binary, of_port | eui64, [&] { add_srp_port(out, port.name); });
     else

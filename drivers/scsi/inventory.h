@@ -9,23 +9,23 @@
 
 namespace svc::scsi {
 
+class Pair;
+
 struct Host {
     HostConfig config;
     std::map<uint32_t, Disk*> luns;
-    List<ItNexus> logins;
+    List<ItNexus> logins;  // With the proxies of those at the partner.
+    std::shared_ptr<WaitChannel> forward_share;
 };
 
 struct Inventory {
     Inventory(Shard& home, BufferSource& parameters, StateStore& state_store, std::string name,
-              uint32_t max_commands)
-        : shard(home),
-          parameter_buffers(parameters),
-          store(state_store),
-          node_name(std::move(name)),
-          completions(home.run_queue()),
-          executions(home.run_queue(), max_commands) {
-        reply.reserve(max_io_bytes);
-    }
+              uint32_t max_commands);
+    ~Inventory();
+
+    // Null if no host has this port. A proxy is given the number of the partner's login that it stands for.
+    ItNexus* open_nexus(const InitiatorPort& initiator, const TargetPort& port, Callback evict,
+                        uint64_t proxy_of = 0);
 
     Shard& shard;
     BufferSource& parameter_buffers;
@@ -41,6 +41,7 @@ struct Inventory {
     std::map<HostPort, Host*> host_by_port;
     std::list<Candidate> candidates;  // The most recent first.
     std::map<const ItNexus*, std::unique_ptr<ItNexus>> nexuses;
+    std::unique_ptr<Pair> pair;  // Null on a single node.
 };
 
 }  // namespace svc::scsi

@@ -39,20 +39,25 @@ struct TaskFilter {
 
 class ItNexus final : public Nexus, public ListNode {  // On its host's list.
 public:
-    ItNexus(Inventory& inventory, Host& host, const InitiatorPort& initiator, TargetPort port,
-            Callback evict);
+    ItNexus(Inventory& inventory, Host& host, const InitiatorPort& initiator, TargetPort port, Callback evict,
+            uint64_t proxy_of);
 
     void submit(Task& task) override;
     void retire(Task& task) override;
     void manage(TaskManagement& request) override;
     void close(Callback closed) override;
 
+    // Runs a task that has been submitted, or turns it away for lack of room.
+    void start(Task& task, Path* path);
+
+    Inventory& inventory() const { return inventory_; }
     const NexusId& id() const { return id_; }
     const TargetPort& port() const { return port_; }
     uint64_t host_serial() const { return host_serial_; }
     // By LUN; null where there is none.
     const std::vector<std::unique_ptr<Path>>& paths() const { return paths_; }
     Path* find_path(uint32_t lun) const { return lun < paths_.size() ? paths_[lun].get() : nullptr; }
+    Path* path_to(uint64_t disk_serial) const;
 
     void map(uint32_t lun, Disk& disk);
     void unmap(uint32_t lun, const Completion& completion);
@@ -61,6 +66,11 @@ public:
 
     // `completion` waits until they are retired, those that have responded too. True if any had not.
     bool abort_tasks(const TaskFilter& filter, const Completion& completion);
+    // False if it owed no status.
+    static bool abort(const Task& task);
+    // Cuts short the tasks that keep the disk busy. True if one has ignored that since the last call.
+    bool hurry(const Disk& disk);
+    void release_reserves();
     // Evicts the login unless the tasks that are waited for are retired within `max_stall`.
     void limit_stall();
 
@@ -69,6 +79,12 @@ public:
 
     // Called when a command has to wait for `page_share`.
     void watch_for_slow_disks();
+
+    // A proxy stands for a login at the partner, and has its number.
+    const bool is_proxy;
+    uint64_t login;
+    uint64_t reset_request = 0;                  // As a disk's.
+    std::shared_ptr<WaitChannel> forward_share;  // Its host's.
 
     bool luns_changed = false;  // An attention that is reported on one LUN for all.
     WaitChannel page_share;
@@ -88,6 +104,7 @@ private:
     TaskManagement::Result perform(const TaskManagement& request, const Completion& completion);
     TaskManagement::Result perform_on(Path& path, const TaskManagement& request,
                                       const Completion& completion);
+    bool reset(Disk& disk, Attention attention, const Completion& completion);
     bool has_running_task(const TaskFilter& filter) const;
 
     Inventory& inventory_;

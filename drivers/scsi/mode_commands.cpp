@@ -159,7 +159,7 @@ std::optional<Sense> select(Bytes list, const Disk& disk, Modes& modes) {
 
 void set_modes(Disk& disk, const Modes& modes, const Path* sender) {
     if (modes != disk.modes) disk.raise(Attention::modes_changed, sender);
-    disk.modes = modes;
+    disk.set_modes(modes);
 }
 
 // A host that has turned the cache or writing off will not flush what it wrote before.
@@ -180,13 +180,13 @@ void select_in_turn(Execution& command) {
     const bool saves = command.cdb.has(1, 0x01);
     if (!saves || modes == disk.saved().modes) {
         set_modes(disk, modes, command.path());
-        return finish_select(command);
+        return command.confirm(finish_select);
     }
     command.save({disk.reservations(), modes}, [&command, &disk](bool durable) {
         if (durable) set_modes(disk, disk.saved().modes, command.path());
         if (!command.resume()) return;
         if (!durable) return command.fail(sense::internal_target_failure);
-        finish_select(command);
+        command.confirm(finish_select);
     });
 }
 

@@ -1,16 +1,37 @@
 #include "drivers/scsi/path.h"
 
+#include <utility>
+
+#include "drivers/scsi/pair.h"
+
 namespace svc::scsi {
 
 Path::Path(RunQueue& run_queue, ItNexus& owner, uint32_t number, Disk& mapped)
     : nexus(owner), disk(mapped), lun(number), page_share(run_queue, whole_page_share) {
-    attentions.raise(Attention::power_on_or_reset);
+    if (!nexus.is_proxy) raise(Attention::power_on_or_reset);
     disk.attach(*this);
 }
 
 Path::~Path() {
+    detour.reset();
     for (Execution& execution : executions) execution.forget_path();
     disk.detach(*this);
+}
+
+void Path::raise(Attention attention) {
+    if (nexus.is_proxy && !disk.owned) return;
+    attentions.raise(attention);
+    if (nexus.is_proxy) nexus.inventory().pair->tell_attention(*this, attention);
+}
+
+uint32_t Path::lend_attentions() {
+    if (!attentions.any() && std::exchange(nexus.luns_changed, false)) raise(Attention::luns_changed);
+    return attentions.bits() & ~std::exchange(lent_attentions, attentions.bits());
+}
+
+void Path::take_back_attentions(uint32_t bits, bool reported) {
+    lent_attentions &= ~bits;
+    if (reported) attentions.remove(bits);
 }
 
 void Path::leave(Execution& execution) {

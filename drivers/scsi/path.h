@@ -6,6 +6,8 @@
 
 namespace svc::scsi {
 
+class Detour;
+
 class Path : public ListNode {  // On its disk's list.
 public:
     Path(RunQueue& run_queue, ItNexus& owner, uint32_t number, Disk& mapped);
@@ -21,11 +23,21 @@ public:
     void leave(Execution& execution);
     bool has_tasks() const { return enabled_ > 0; }
 
+    // A login's attentions are kept at its home, whoever owns the disk, so no handover or failure loses one.
+    // The owner's proxy has a copy of those that are *lent*, and reports them in their turn.
+    void raise(Attention attention);
+    // Returns those that the proxy lacks.
+    uint32_t lend_attentions();
+    // The proxy no longer has these. If the host has not heard them after all, they will be lent again.
+    void take_back_attentions(uint32_t bits, bool reported);
+
     ItNexus& nexus;
     Disk& disk;
     const uint32_t lun;
     Access access = Access::write;
     Attentions attentions;
+    uint32_t lent_attentions = 0;
+    std::unique_ptr<Detour> detour;  // Once a task could not simply run here.
     WaitChannel page_share;
     List<Execution, OnPath> executions;  // With those that have ended and still hold pages.
 

@@ -169,7 +169,7 @@ void announce_and_respond(Execution& command, const ReservationOutcome& outcome,
     const Completion completion = command.inventory().completions.make([&command, durable] {
         if (!command.resume()) return;
         if (!durable) return command.fail(sense::internal_target_failure);
-        command.succeed();
+        command.confirm(succeed);
     });
     if (durable)
         command.disk().announce(outcome, completion, command.owes_status() ? &command.task() : nullptr);
@@ -192,7 +192,7 @@ void reserve_out_in_turn(Execution& command) {
     ReservationOutcome outcome = apply(next.reservations, request);
     if (outcome.conflict) return command.conflict();
     if (outcome.error) return command.fail(*outcome.error);
-    if (next == disk.saved()) return command.succeed();
+    if (next == disk.saved()) return command.confirm(succeed);
     command.save(std::move(next), [&command, outcome = std::move(outcome)](bool durable) {
         announce_and_respond(command, outcome, durable);
     });
@@ -213,7 +213,7 @@ void reserve_in_turn(Execution& command) {
     if (yields_to_registrations(command)) return;
     if (command.path()->access == Access::identify) return command.conflict();
     command.disk().set_reserver(command.path());
-    command.succeed();
+    command.confirm(succeed);
 }
 
 }  // namespace
@@ -238,7 +238,7 @@ void reserve(Execution& command) { command.take_turn(reserve_in_turn); }
 void release(Execution& command) {
     if (yields_to_registrations(command)) return;
     if (command.disk().reserver() == command.path()) command.disk().set_reserver(nullptr);
-    command.succeed();
+    command.confirm(succeed);
 }
 
 }  // namespace svc::scsi

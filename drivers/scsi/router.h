@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <span>
 
 #include "core/lease.h"
@@ -31,11 +30,10 @@ public:
         Nanos patience = 0;
     };
 
-    // Make it before the first login, and destroy it before the server, once the shard will never turn again
-    // or all logins and the session are closed. `forward_buffers` gives write leases, of 2 MiB or more in all.
+    // Make it before the first login. Its work ends with the server, which uses the other arguments for as
+    // long as the shard turns. `forward_buffers` gives write leases, of 2 MiB or more in all.
     Router(Shard& shard, Server& server, Link& link, Lease& lease, BufferSource& forward_buffers,
            const Options& options);
-    ~Router();
 
     // Held tasks then run, go to the partner or, if they came from it, go back. A disk starts `unavailable`
     // each time that it is added; the route of one that is not in the server is ignored.
@@ -52,7 +50,8 @@ public:
 
     // The route becomes `hold`. Done once no task or save works on the disk, which may have been removed.
     void quiesce(uint64_t disk_serial, std::function<void()> done);
-    // After `quiesce`, just before the partner is told to take the disk: sends all that the saved state lacks.
+    // After `quiesce`, just before the partner is told to take the disk: sends all that the saved state
+    // lacks.
     void hand_over(uint64_t disk_serial);
 
     std::optional<ChapSecrets> recognize(const InitiatorPort& initiator, std::string_view address) override;
@@ -60,7 +59,7 @@ public:
 
 private:
     Server& server_;
-    std::unique_ptr<Pair> pair_;
+    Pair& pair_;
 };
 
 }  // namespace svc::scsi

@@ -59,7 +59,7 @@ FieldPointer pointer_of(Sense sense) {
 
 Sense sense_of(Attention attention) {
     constexpr auto codes = std::to_array<uint16_t>(
-        {0x2900, 0x2903, 0x2907, 0x2f00, 0x2a05, 0x2a03, 0x2a04, 0x2a09, 0x2a01, 0x3f03, 0x3f0e});
+        {0x2900, 0x2903, 0x2907, 0x2f00, 0x2a05, 0x2a03, 0x2a04, 0x2a06, 0x2a09, 0x2a01, 0x3f03, 0x3f0e});
     static_assert(codes.size() == static_cast<size_t>(Attention::luns_changed) + 1);
     return {0x6, codes[static_cast<size_t>(attention)]};
 }

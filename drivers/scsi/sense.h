@@ -29,6 +29,8 @@ namespace sense {
 inline constexpr Sense none{};
 // With any vaguer reason, Linux tries for minutes to spin the disk up.
 inline constexpr Sense manual_intervention_required{0x2, 0x0403};
+// Linux tries another path at once, and remembers nothing of it.
+inline constexpr Sense port_unavailable{0x2, 0x040c};
 inline constexpr Sense unrecovered_read_error{0x3, 0x1100};
 // For writes. Linux takes WRITE ERROR for a fault of the path, and would fail them all in turn.
 inline constexpr Sense record_not_found{0x3, 0x1401};
@@ -55,6 +57,8 @@ inline constexpr Sense unreachable_copy_target{0xa, 0x0804};
 inline constexpr Sense third_party_device_failure{0xa, 0x0d01};
 inline constexpr Sense copy_target_not_reachable{0xa, 0x0d02};
 inline constexpr Sense unexpected_inexact_segment{0xa, 0x260a};
+// The command may have had its effect, in part or whole. Hosts send it again.
+inline constexpr Sense interrupted{0xb, 0x0800};
 inline constexpr Sense data_phase_error{0xb, 0x4b00};
 
 constexpr Sense invalid_field_in_cdb(uint32_t byte) { return {0x5, 0x2400, Sense::Detail::cdb_byte, byte}; }
@@ -73,6 +77,7 @@ enum class Attention : uint8_t {
     registrations_preempted,
     reservations_preempted,
     reservations_released,
+    access_state_changed,
     capacity_changed,
     modes_changed,
     inquiry_data_changed,
@@ -88,6 +93,12 @@ public:
     bool any() const { return pending_ != 0; }
     bool has_reset() const { return (pending_ & resets) != 0; }
     Attention take();
+
+    // A bit for each, as partners exchange them.
+    static constexpr uint32_t all = (2U << static_cast<unsigned>(Attention::luns_changed)) - 1;
+    uint32_t bits() const { return pending_; }
+    void add(uint32_t bits) { pending_ |= bits & all; }
+    void remove(uint32_t bits) { pending_ &= ~bits; }
 
 private:
     static constexpr uint32_t resets = 0b111;

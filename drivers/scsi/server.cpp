@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/log.h"
-#include "drivers/scsi/inventory.h"
+#include "drivers/scsi/pair.h"
 
 namespace svc::scsi {
 
@@ -54,26 +54,51 @@ void unmap_lun(Host& host, uint32_t lun, const Completion& completion) {
 
 void add_logins(const Host& host, std::vector<Login>& logins) {
     for (const ItNexus& nexus : host.logins)
-        logins.push_back({host.config.serial, nexus.id().initiator(), nexus.port()});
+        if (!nexus.is_proxy) logins.push_back({host.config.serial, nexus.id().initiator(), nexus.port()});
 }
 
-void clear_in_turn(Disk& disk, const std::function<void(bool)>& done) {
+void clear_in_turn(Inventory& inventory, Disk& disk, const std::function<void(bool)>& done) {
     SavedState next = disk.saved();
     const ReservationOutcome outcome = clear(next.reservations);
-    disk.save(std::move(next), [&disk, outcome, done](bool durable) {
+    disk.save(std::move(next), [&inventory, &disk, outcome, done](bool durable) {
         if (durable) {
             disk.announce(outcome, nullptr, nullptr);
-            if (Path* const holder = disk.reserver())
-                holder->attentions.raise(Attention::reservations_preempted);
+            if (Path* const holder = disk.reserver()) holder->raise(Attention::reservations_preempted);
             disk.set_reserver(nullptr);
         }
         disk.turn.sched_signal();
         disk.remove_user();
-        done(durable);
+        if (!inventory.pair) return done(durable);
+        inventory.pair->partner.confirm(inventory.completions.make([done, durable] { done(durable); }));
     });
 }
 
 }  // namespace
+
+Inventory::Inventory(Shard& home, BufferSource& parameters, StateStore& state_store, std::string name,
+                     uint32_t max_commands)
+    : shard(home),
+      parameter_buffers(parameters),
+      store(state_store),
+      node_name(std::move(name)),
+      completions(home.run_queue()),
+      executions(home.run_queue(), max_commands) {
+    reply.reserve(max_io_bytes);
+}
+
+// The paths that go after it must find no pair to tell.
+Inventory::~Inventory() { pair.reset(); }
+
+ItNexus* Inventory::open_nexus(const InitiatorPort& initiator, const TargetPort& port, Callback evict,
+                               uint64_t proxy_of) {
+    Host* const host = host_of(*this, initiator);
+    if (host == nullptr) return nullptr;
+    auto nexus = std::make_unique<ItNexus>(*this, *host, initiator, port, evict, proxy_of);
+    ItNexus* const opened = nexus.get();
+    nexuses[opened] = std::move(nexus);
+    if (pair && proxy_of == 0) pair->add_login(*opened, *host);
+    return opened;
+}
 
 Server::Server(Shard& shard, BufferSource& parameter_buffers, StateStore& store, std::string node_name,
                uint32_t max_commands)
@@ -82,13 +107,16 @@ Server::Server(Shard& shard, BufferSource& parameter_buffers, StateStore& store,
 
 Server::~Server() = default;
 
-void Server::add_port(const TargetPort& port) { inventory_->ports[port.relative_id] = port; }
+void Server::add_port(const TargetPort& port) {
+    inventory_->ports[port.relative_id] = port;
+    if (inventory_->pair) inventory_->pair->tell_ports();
+}
 
 void Server::add_disk(const DiskConfig& config) {
-    const auto [entry, added] = inventory_->disks.try_emplace(config.serial, inventory_->shard.run_queue(),
-                                                              inventory_->store, config);
+    const auto [entry, added] = inventory_->disks.try_emplace(config.serial, *inventory_, config);
     ASSERT(added);
     inventory_->disk_by_uid[config.uid] = &entry->second;
+    if (inventory_->pair) inventory_->pair->add_disk(entry->second);
 }
 
 void Server::remove_disk(uint64_t serial, Done done) {
@@ -105,6 +133,10 @@ void Server::remove_disk(uint64_t serial, Done done) {
     disk.await_unused(completion);
 }
 
+void Server::replace_saved_state(uint64_t serial, std::span<const std::byte> state) {
+    inventory_->disks.at(serial).replace_saved(parse_saved_state(state));
+}
+
 void Server::disk_resized(uint64_t serial) {
     inventory_->disks.at(serial).raise(Attention::capacity_changed);
 }
@@ -113,7 +145,10 @@ void Server::disk_cache_mode_changed(uint64_t serial) {
     inventory_->disks.at(serial).raise(Attention::inquiry_data_changed);
 }
 
-void Server::set_host(const HostConfig& config) { configure_host(*inventory_, config, nullptr); }
+void Server::set_host(const HostConfig& config) {
+    configure_host(*inventory_, config, nullptr);
+    if (inventory_->pair) inventory_->pair->proxies.open_missing();
+}
 
 void Server::remove_host(uint64_t serial, Done done) {
     const Host& host = inventory_->hosts.at(serial);
@@ -166,8 +201,13 @@ ReservationView Server::reservations(uint64_t disk_serial) const {
 
 void Server::clear_reservations(uint64_t disk_serial, std::function<void(bool)> done) {
     Disk& disk = inventory_->disks.at(disk_serial);
+    if (!disk.serves()) {
+        inventory_->completions.make([done = std::move(done)] { done(false); });
+        return;
+    }
     disk.add_user();
-    inventory_->completions.after(disk.turn, [&disk, done = std::move(done)] { clear_in_turn(disk, done); });
+    inventory_->completions.after(
+        disk.turn, [this, &disk, done = std::move(done)] { clear_in_turn(*inventory_, disk, done); });
 }
 
 std::optional<ChapSecrets> Server::recognize(const InitiatorPort& initiator, std::string_view address) {
@@ -177,12 +217,7 @@ std::optional<ChapSecrets> Server::recognize(const InitiatorPort& initiator, std
 }
 
 Nexus* Server::open_nexus(const InitiatorPort& initiator, const TargetPort& port, Callback evict) {
-    Host* const host = host_of(*inventory_, initiator);
-    if (host == nullptr) return nullptr;
-    auto nexus = std::make_unique<ItNexus>(*inventory_, *host, initiator, port, evict);
-    ItNexus* const opened = nexus.get();
-    inventory_->nexuses[opened] = std::move(nexus);
-    return opened;
+    return inventory_->open_nexus(initiator, port, evict);
 }
 
 }  // namespace svc::scsi

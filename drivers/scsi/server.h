@@ -110,8 +110,8 @@ public:
     // Unmaps it from every host at once. Done when nothing here uses its device or buffers any more; only
     // then may its serial be added again.
     void remove_disk(uint64_t serial, Done done);
-    // On a node that does not own the disk: what the owner has stored, or no bytes for the defaults. Throws as
-    // `add_disk` does, and then changes nothing.
+    // On a node that does not own the disk: what the owner has stored, or no bytes for the defaults. Throws
+    // as `add_disk` does, and then changes nothing.
     void replace_saved_state(uint64_t serial, std::span<const std::byte> state);
     // Call these once the device reports the change. Hosts get a unit attention.
     void disk_resized(uint64_t serial);

@@ -1,12 +1,21 @@
 // Aborts and resets. None waits for a disk: a request that the device has already taken lands before any
-// later one, so its task can end at once.
+// later one, so its task can end at once. In a pair, each node resets what it has, whoever owns the disk.
 #include "core/log.h"
-#include "drivers/scsi/inventory.h"
+#include "drivers/scsi/pair.h"
 
 namespace svc::scsi {
 
 using Function = TaskManagement::Function;
 using Result = TaskManagement::Result;
+
+namespace {
+
+bool owes_status(const Task::Record& record) {
+    if (record.execution != nullptr) return record.execution->owes_status();
+    return record.errand != nullptr && record.errand->owes_status();
+}
+
+}  // namespace
 
 bool TaskFilter::matches(const Task& task) const {
     return &task != spared && (!lun || *lun == decode_lun(task.lun)) && (!tag || *tag == task.tag);
@@ -22,19 +31,20 @@ Result ItNexus::perform(const TaskManagement& request, const Completion& complet
     switch (request.function) {
         case Function::nexus_reset:
             abort_tasks({}, completion);
-            for (const auto& path : paths_) {
-                if (!path) continue;
-                if (path->disk.reserver() == path.get()) path->disk.set_reserver(nullptr);
-                path->attentions.raise(Attention::nexus_loss);
-            }
+            release_reserves();
+            for (const auto& path : paths_)
+                if (path) path->raise(Attention::nexus_loss);
+            if (inventory_.pair) inventory_.pair->reset_nexus(*this, completion);
             return Result::complete;
         case Function::target_warm_reset:
-        case Function::target_cold_reset:
+        case Function::target_cold_reset: {
             // To a host, the target is the disks that it sees: it cannot disturb any other.
             abort_tasks({}, completion);
+            bool all = true;
             for (const auto& path : paths_)
-                if (path) path->disk.reset(Attention::power_on_or_reset, completion);
-            return Result::complete;
+                if (path) all &= reset(path->disk, Attention::power_on_or_reset, completion);
+            return all ? Result::complete : Result::rejected;
+        }
         default:
             if (Path* const path = find_path(decode_lun(request.lun)))
                 return perform_on(*path, request, completion);
@@ -54,7 +64,8 @@ Result ItNexus::perform_on(Path& path, const TaskManagement& request, const Comp
             return abort_tasks(victim, completion) ? Result::complete : Result::no_such_task;
         case Function::abort_task_set:
         case Function::clear_task_set: abort_tasks(task_set, completion); return Result::complete;
-        case Function::lun_reset: path.disk.reset(Attention::lun_reset, completion); return Result::complete;
+        case Function::lun_reset:
+            return reset(path.disk, Attention::lun_reset, completion) ? Result::complete : Result::rejected;
         case Function::query_task: return answer(has_running_task(victim));
         case Function::query_task_set: return answer(has_running_task(task_set));
         case Function::query_async_event: return answer(has_attention(path));
@@ -62,9 +73,20 @@ Result ItNexus::perform_on(Path& path, const TaskManagement& request, const Comp
     }
 }
 
+// False if its owner cannot be told.
+bool ItNexus::reset(Disk& disk, Attention attention, const Completion& completion) {
+    disk.reset(attention, completion);
+    return !inventory_.pair || inventory_.pair->reset_disk(disk, attention, completion);
+}
+
+void ItNexus::release_reserves() {
+    for (const auto& path : paths_)
+        if (path && path->disk.reserver() == path.get()) path->disk.set_reserver(nullptr);
+}
+
 bool ItNexus::has_running_task(const TaskFilter& filter) const {
     return std::ranges::any_of(tasks_, [&](const Task::Record& record) {
-        return filter.matches(*record.task) && record.execution != nullptr && record.execution->owes_status();
+        return filter.matches(*record.task) && owes_status(record);
     });
 }
 
@@ -73,11 +95,25 @@ bool ItNexus::abort_tasks(const TaskFilter& filter, const Completion& completion
     for (const Task::Record& record : tasks_) {
         if (!filter.matches(*record.task)) continue;
         await(*record.task, completion);
-        if (record.execution == nullptr || !record.execution->owes_status()) continue;
-        record.execution->abort();
-        any = true;
+        any |= abort(*record.task);
     }
     return any;
+}
+
+bool ItNexus::abort(const Task& task) {
+    if (!owes_status(task.record)) return false;
+    if (task.record.execution != nullptr)
+        task.record.execution->abort();
+    else
+        task.record.errand->abort();
+    return true;
+}
+
+bool ItNexus::hurry(const Disk& disk) {
+    bool stalled = false;
+    for (const Task::Record& record : tasks_)
+        if (record.execution != nullptr) stalled |= record.execution->hurry(disk);
+    return stalled;
 }
 
 void ItNexus::await(const Task& task, const Completion& completion) {

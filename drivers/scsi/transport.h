@@ -54,6 +54,7 @@ struct Response {
     PageSpan data;
 };
 
+class Errand;
 class Execution;
 
 class Task {
@@ -82,6 +83,7 @@ public:
     struct Record : ListNode {
         Task* task = nullptr;
         Execution* execution = nullptr;
+        Errand* errand = nullptr;
     } record;
 
 protected:

@@ -1,6 +1,6 @@
 // Small commands about the state, size and ports of a logical unit.
 #include "drivers/scsi/commands.h"
-#include "drivers/scsi/inventory.h"
+#include "drivers/scsi/pair.h"
 
 namespace svc::scsi {
 
@@ -39,7 +39,8 @@ void reply_with_capacity(Execution& command, uint32_t allocation_bytes, Bytes ca
 Sense current_sense(Execution& command) {
     Path* const path = command.path();
     if (path == nullptr) return sense::lun_not_supported;
-    if (path->nexus.has_attention(*path)) return path->nexus.take_attention(*path);
+    if (path->nexus.has_attention(*path)) return command.take_attention();
+    if (!path->disk.owned) return sense::port_unavailable;
     return path->disk.device.online() ? sense::none : sense::manual_intervention_required;
 }
 
@@ -53,19 +54,32 @@ void report_mapped_luns(const Execution& command, Composer& out) {
     out.set_length<Be32>(0, sizeof(Be64));
 }
 
-void report_port_group(const Execution& command, Composer& out) {
-    constexpr uint8_t active_optimized = 0x00;
+// A group is never called anything but active: Linux would keep off its paths until it next asked.
+void add_port_group(const Execution& command, uint32_t node, bool optimized, Composer& out) {
+    enum State : uint8_t { active_optimized, active_non_optimized };
     constexpr uint8_t both_active_states = 0x03;
-    constexpr uint32_t extended_format = 0x1000'0000;
     const auto& ports = command.inventory().ports;
-    const auto count = static_cast<uint8_t>(std::min<size_t>(ports.size(), UINT8_MAX));
+    const auto first = ports.lower_bound(first_relative_port(node));
+    const auto last = ports.lower_bound(first_relative_port(node) + max_ports_per_node);
+    if (first == last && !optimized) return;  // A partner that has never been heard from.
+    out.add(PortGroup{.state = optimized ? active_optimized : active_non_optimized,
+                      .supported_states = both_active_states,
+                      .id = be16(node),
+                      .port_count = static_cast<uint8_t>(std::distance(first, last))});
+    std::for_each(first, last, [&](const auto& port) { out.add(be32(port.first)); });
+}
+
+void report_port_groups(const Execution& command, Composer& out) {
+    constexpr uint32_t extended_format = 0x1000'0000;
     out.add(Be32{});
     if (command.cdb.has(1, 0x20)) out.add(be32(extended_format));
-    out.add(PortGroup{.state = active_optimized,
-                      .supported_states = both_active_states,
-                      .id = be16(target_port_group),
-                      .port_count = count});
-    std::for_each_n(ports.begin(), count, [&](const auto& port) { out.add(be32(port.first)); });
+    if (const Pair* const pair = command.inventory().pair.get()) {
+        const auto& [self, partner, patience] = pair->options;
+        for (const uint32_t node : {std::min(self, partner), std::max(self, partner)})
+            add_port_group(command, node, (node == self) == command.disk().owned, out);
+    } else {
+        add_port_group(command, node_of_port(command.nexus().port().relative_id), true, out);
+    }
     out.set_length<Be32>(0);
 }
 
@@ -145,7 +159,7 @@ void report_luns(Execution& command) {
     command.reply(allocation, report_mapped_luns);
 }
 
-void report_target_port_groups(Execution& command) { command.reply(command.cdb.u32(6), report_port_group); }
+void report_target_port_groups(Execution& command) { command.reply(command.cdb.u32(6), report_port_groups); }
 
 void report_task_management_functions(Execution& command) {
     if (command.cdb.u32(6) < 4) return command.fail(sense::invalid_field_in_cdb(6));
