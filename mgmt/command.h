@@ -35,6 +35,10 @@ struct Operand {
     Need need = Need::required;
 };
 
+// What an administrator's command changes. One that acts on running nodes takes the cluster's lock only if it
+// comes to need it.
+enum class Effect : uint8_t { configuration, running_nodes };
+
 struct Command {
     std::string_view name;
     std::string_view help;  // Its first sentence is the summary.
@@ -42,7 +46,9 @@ struct Command {
     std::vector<Option> options;
     Operand operand;
     Reply (*run)(Job& job, const Arguments& arguments) = nullptr;
+    Effect effect = Effect::configuration;
 
+    bool changes_configuration() const { return role != Role::monitor && effect == Effect::configuration; }
     bool is_listing() const { return name.starts_with("ls"); }
 };
 

@@ -1,71 +1,177 @@
 #include "mgmt/configuration.h"
 
+#include <algorithm>
+
 namespace svc::mgmt {
+namespace {
 
 template <class T>
-void Configuration::load(Store& store) {
-    for (const T& record : load_all<T>(store)) put(record);
+const T* find_in(const Registry<T>& registry, uint64_t serial) {
+    return registry.find(serial);
 }
 
+template <class T>
+const T* find_in(const std::map<uint64_t, T>& records, uint64_t serial) {
+    const auto found = records.find(serial);
+    return found == records.end() ? nullptr : &found->second;
+}
+
+template <class T, class Current>
+void collect(std::vector<Change<T>>& changes, const Current& current,
+             const std::vector<StoreChange>& records) {
+    std::map<uint64_t, const StoreChange*> latest;
+    for (const StoreChange& record : records)
+        if (record.kind == T::kind) latest[record.key] = &record;
+    for (const auto& [serial, record] : latest) {
+        Change<T> change;
+        if (const T* before = find_in(current, serial)) change.before = *before;
+        if (record->record) change.after = parse_record<T>(*record->record);
+        if (change.before || change.after) changes.push_back(std::move(change));
+    }
+}
+
+template <class Key, class T>
+std::vector<Change<T>> as_new(const std::map<Key, T>& records) {
+    std::vector<Change<T>> changes;
+    changes.reserve(records.size());
+    for (const auto& [key, record] : records) changes.push_back({.after = record});
+    return changes;
+}
+
+}  // namespace
+
 Configuration::Configuration(Store& store) {
-    load<System>(store);
-    load<Mdisk>(store);
-    load<Pool>(store);
-    load<Vdisk>(store);
-    load<Host>(store);
-    load<HostCluster>(store);
-    load<Mapping>(store);
+    const auto load = [this](const auto& records) {
+        for (const auto& record : records) put(record);
+    };
+    for (const System& record : load_all<System>(store)) system = record;
+    load(load_all<NodeProfile>(store));
+    load(load_all<Mdisk>(store));
+    load(load_all<Pool>(store));
+    load(load_all<Vdisk>(store));
+    load(load_all<Retiree>(store));
+    load(load_all<Host>(store));
+    load(load_all<HostCluster>(store));
+    load(load_all<Mapping>(store));
+}
+
+// What goes is erased first, as what comes may have its id or its LUN.
+template <class T>
+void Configuration::enact(const std::vector<Change<T>>& changes) {
+    for (const Change<T>& change : changes)
+        if (!change.after) erase(*change.before);
+    for (const Change<T>& change : changes)
+        if (change.after) put(*change.after);
+}
+
+Changes Configuration::apply(const std::vector<StoreChange>& records) {
+    std::vector<Change<NodeProfile>> changed_profiles;
+    collect(changed_profiles, profiles, records);
+    Changes changes;
+    collect(changes.mdisks, mdisks, records);
+    collect(changes.pools, pools, records);
+    collect(changes.vdisks, vdisks, records);
+    collect(changes.retirees, retirees, records);
+    collect(changes.hosts, hosts, records);
+    collect(changes.host_clusters, host_clusters, records);
+    collect(changes.mappings, mappings_, records);
+    const auto newest = std::find_if(records.rbegin(), records.rend(), [](const StoreChange& record) {
+        return record.kind == System::kind && record.record;
+    });
+    if (newest != records.rend()) system = parse_record<System>(newest->record.value());
+    enact(changed_profiles);
+    enact(changes.mdisks);
+    enact(changes.pools);
+    enact(changes.vdisks);
+    enact(changes.retirees);
+    enact(changes.hosts);
+    enact(changes.host_clusters);
+    enact(changes.mappings);
+    return changes;
+}
+
+Changes Configuration::everything() const {
+    return {as_new(mdisks.by_id()), as_new(pools.by_id()),         as_new(vdisks.by_id()), as_new(retirees),
+            as_new(hosts.by_id()),  as_new(host_clusters.by_id()), as_new(mappings_)};
 }
 
 void Configuration::put(const Mdisk& mdisk) {
     if (const Mdisk* before = mdisks.find(mdisk.serial)) pool_mdisks_.erase({before->pool, before->id});
     pool_mdisks_.emplace(mdisk.pool, mdisk.id);
+    unreleased_mdisks.erase(mdisk.serial);
+    if (mdisk.awaits_release()) unreleased_mdisks.insert(mdisk.serial);
     mdisks.put(mdisk);
 }
 
 void Configuration::erase(const Mdisk& mdisk) {
     pool_mdisks_.erase({mdisk.pool, mdisk.id});
+    unreleased_mdisks.erase(mdisk.serial);
     mdisks.erase(mdisk);
 }
 
+void Configuration::unindex(const Vdisk& vdisk) {
+    pool_vdisks_.erase({vdisk.pool, vdisk.id});
+    moving_vdisks.erase(vdisk.serial);
+    --vdisks_by_node_.at(vdisk.node);
+}
+
 void Configuration::put(const Vdisk& vdisk) {
-    if (const Vdisk* before = vdisks.find(vdisk.serial)) pool_vdisks_.erase({before->pool, before->id});
+    if (const Vdisk* before = vdisks.find(vdisk.serial)) unindex(*before);
     pool_vdisks_.emplace(vdisk.pool, vdisk.id);
+    if (vdisk.moving_to != 0) moving_vdisks.insert(vdisk.serial);
+    ++vdisks_by_node_.at(vdisk.node);
     vdisks.put(vdisk);
 }
 
 void Configuration::erase(const Vdisk& vdisk) {
-    pool_vdisks_.erase({vdisk.pool, vdisk.id});
-    mappings_by_vdisk_.erase(vdisk.serial);
+    unindex(vdisk);
     vdisks.erase(vdisk);
 }
 
+void Configuration::put(const Retiree& retiree) {
+    if (retirees.insert_or_assign(retiree.serial, retiree).second)
+        for (const uint64_t mdisk : mdisks_under(retiree)) retiree_mdisks_.insert(mdisk);
+}
+
+void Configuration::erase(const Retiree& retiree) {
+    for (const uint64_t mdisk : mdisks_under(retiree)) retiree_mdisks_.erase(retiree_mdisks_.find(mdisk));
+    retirees.erase(retiree.serial);
+}
+
+void Configuration::unindex(const Host& host) {
+    cluster_hosts_.erase({host.cluster, host.id});
+    // Among many changes at once, another host may have the port already.
+    for (const scsi::HostPort& port : host.ports)
+        if (const auto owner = port_owners_.find(port); owner->second == host.serial)
+            port_owners_.erase(owner);
+}
+
 void Configuration::put(const Host& host) {
-    if (const Host* before = hosts.find(host.serial)) {
-        cluster_hosts_.erase({before->cluster, before->id});
-        for (const scsi::HostPort& port : before->ports) port_owners_.erase(port);
-    }
+    if (const Host* before = hosts.find(host.serial)) unindex(*before);
     cluster_hosts_.emplace(host.cluster, host.id);
     for (const scsi::HostPort& port : host.ports) port_owners_[port] = host.serial;
     hosts.put(host);
 }
 
 void Configuration::erase(const Host& host) {
-    cluster_hosts_.erase({host.cluster, host.id});
-    for (const scsi::HostPort& port : host.ports) port_owners_.erase(port);
+    unindex(host);
     hosts.erase(host);
 }
 
 void Configuration::put(const Mapping& mapping) {
+    mappings_[mapping.serial] = mapping;
     luns_by_owner_[mapping.owner][mapping.lun] = mapping;
     mappings_by_vdisk_[mapping.vdisk][mapping.owner] = mapping;
 }
 
 void Configuration::erase(const Mapping& mapping) {
-    LunTable& luns = luns_by_owner_.at(mapping.owner);
-    luns.erase(mapping.lun);
-    if (luns.empty()) luns_by_owner_.erase(mapping.owner);
-    mappings_by_vdisk_.at(mapping.vdisk).erase(mapping.owner);
+    const auto erase_from = [](auto& tables, uint64_t outer, auto inner) {
+        tables.at(outer).erase(inner);
+        if (tables.at(outer).empty()) tables.erase(outer);
+    };
+    erase_from(luns_by_owner_, mapping.owner, mapping.lun);
+    erase_from(mappings_by_vdisk_, mapping.vdisk, mapping.owner);
+    mappings_.erase(mapping.serial);
 }
 
 template <class T>
@@ -114,6 +220,17 @@ LunTable Configuration::luns_of(const Host& host) const {
     const LunTable& shared = mappings_of(host.cluster);
     luns.insert(shared.begin(), shared.end());
     return luns;
+}
+
+const Mapping* Configuration::mapping_at(const Host& host, uint32_t lun) const {
+    for (const uint64_t owner : {host.serial, host.cluster})
+        if (const LunTable& luns = mappings_of(owner); luns.contains(lun)) return &luns.at(lun);
+    return nullptr;
+}
+
+const Vdisk* Configuration::vdisk_or_retiree(uint64_t serial) const {
+    if (const Vdisk* vdisk = vdisks.find(serial)) return vdisk;
+    return find_in(retirees, serial);
 }
 
 }  // namespace svc::mgmt

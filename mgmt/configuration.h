@@ -2,7 +2,7 @@
 // transaction changes it.
 #pragma once
 
-#include <functional>
+#include <array>
 #include <map>
 #include <optional>
 #include <set>
@@ -14,6 +14,7 @@
 
 namespace svc::mgmt {
 
+inline constexpr uint32_t max_nodes = 2 * group::max_groups;
 inline constexpr size_t max_pools = 1024;
 inline constexpr size_t max_vdisks = 10'000;
 inline constexpr size_t max_hosts = 2048;
@@ -23,24 +24,41 @@ inline constexpr size_t max_luns_per_host = 2048;
 
 using LunTable = std::map<uint32_t, Mapping>;
 
+// One of the two is there at least.
+template <class T>
+struct Change {
+    const T& either() const { return after ? *after : *before; }
+
+    std::optional<T> before;
+    std::optional<T> after;
+};
+
+// The net effect of any number of transactions.
+struct Changes {
+    std::vector<Change<Mdisk>> mdisks;
+    std::vector<Change<Pool>> pools;
+    std::vector<Change<Vdisk>> vdisks;
+    std::vector<Change<Retiree>> retirees;
+    std::vector<Change<Host>> hosts;
+    std::vector<Change<HostCluster>> host_clusters;
+    std::vector<Change<Mapping>> mappings;
+};
+
 class Configuration {
 public:
+    // Of record. A cluster's nodes share these, and no others.
+    static constexpr std::array kinds{System::kind, NodeProfile::kind, Mdisk::kind,
+                                      Pool::kind,   Vdisk::kind,       Retiree::kind,
+                                      Host::kind,   HostCluster::kind, Mapping::kind};
+
     // An empty store gives an empty configuration, whose system has the id 0.
     explicit Configuration(Store& store);
 
-    void put(const System& record) { system = record; }
-    void put(const Mdisk& mdisk);
-    void put(const Pool& pool) { pools.put(pool); }
-    void put(const Vdisk& vdisk);
-    void put(const Host& host);
-    void put(const HostCluster& cluster) { host_clusters.put(cluster); }
-    void put(const Mapping& mapping);
-    void erase(const Mdisk& mdisk);
-    void erase(const Pool& pool) { pools.erase(pool); }
-    void erase(const Vdisk& vdisk);
-    void erase(const Host& host);
-    void erase(const HostCluster& cluster) { host_clusters.erase(cluster); }
-    void erase(const Mapping& mapping);
+    // Takes whole transactions, in their order, and ignores kinds of record that are not its own. Throws
+    // Error for a damaged record, and then nothing has changed.
+    Changes apply(const std::vector<StoreChange>& records);
+    // What would make it from nothing.
+    Changes everything() const;
 
     // Each in the order of their ids.
     std::vector<const Mdisk*> mdisks_of(const Pool& pool) const;
@@ -55,7 +73,23 @@ public:
     // All that a host sees.
     LunTable luns_of(const Host& host) const;
 
+    // Null if the host has none there.
+    const Mapping* mapping_at(const Host& host, uint32_t lun) const;
+
+    // Removed or not; null once it has been released.
+    const Vdisk* vdisk_or_retiree(uint64_t serial) const;
+    bool has_retiree_on(uint64_t mdisk) const { return retiree_mdisks_.contains(mdisk); }
+    size_t vdisks_preferring(uint32_t node) const { return vdisks_by_node_.at(node); }
+    size_t vdisks_in(uint32_t io_group) const {
+        return vdisks_preferring(group::node_id_at(io_group, 0)) +
+               vdisks_preferring(group::node_id_at(io_group, 1));
+    }
+
     System system;
+    std::map<uint64_t, NodeProfile> profiles;
+    std::map<uint64_t, Retiree> retirees;
+    std::set<uint64_t> moving_vdisks;
+    std::set<uint64_t> unreleased_mdisks;
     Registry<Mdisk> mdisks{"mdisk", "mdisk", backend::max_mdisks};
     Registry<Pool> pools{"pool", "mdiskgrp", max_pools};
     Registry<Vdisk> vdisks{"vdisk", "vdisk", max_vdisks};
@@ -63,8 +97,27 @@ public:
     Registry<HostCluster> host_clusters{"host cluster", "hostcluster", max_host_clusters};
 
 private:
+    void put(const NodeProfile& profile) { profiles[profile.serial] = profile; }
+    void put(const Mdisk& mdisk);
+    void put(const Pool& pool) { pools.put(pool); }
+    void put(const Vdisk& vdisk);
+    void put(const Retiree& retiree);
+    void put(const Host& host);
+    void put(const HostCluster& cluster) { host_clusters.put(cluster); }
+    void put(const Mapping& mapping);
+    void erase(const NodeProfile& profile) { profiles.erase(profile.serial); }
+    void erase(const Mdisk& mdisk);
+    void erase(const Pool& pool) { pools.erase(pool); }
+    void erase(const Vdisk& vdisk);
+    void erase(const Retiree& retiree);
+    void erase(const Host& host);
+    void erase(const HostCluster& cluster) { host_clusters.erase(cluster); }
+    void erase(const Mapping& mapping);
+    void unindex(const Vdisk& vdisk);
+    void unindex(const Host& host);
+
     template <class T>
-    void load(Store& store);
+    void enact(const std::vector<Change<T>>& changes);
     template <class T>
     std::vector<const T*> members(const Registry<T>& registry,
                                   const std::set<std::pair<uint64_t, uint32_t>>& index, uint64_t group) const;
@@ -72,6 +125,9 @@ private:
     // The serial of a pool or host cluster, and the id of a member.
     std::set<std::pair<uint64_t, uint32_t>> pool_mdisks_, pool_vdisks_, cluster_hosts_;
     std::map<scsi::HostPort, uint64_t> port_owners_;
+    std::multiset<uint64_t> retiree_mdisks_;
+    std::array<size_t, max_nodes + 1> vdisks_by_node_{};
+    std::map<uint64_t, Mapping> mappings_;
     std::map<uint64_t, LunTable> luns_by_owner_;
     std::map<uint64_t, std::map<uint64_t, Mapping>> mappings_by_vdisk_;  // Then by owner.
 };
@@ -81,24 +137,16 @@ struct Transaction {
     template <class T>
     Transaction& put(const T& record) {
         changes.push_back(mgmt::put(record));
-        steps.emplace_back([record](Configuration& configuration) { configuration.put(record); });
-        if constexpr (std::is_base_of_v<Object, T>) named.push_back(record);
         return *this;
     }
 
     template <class T>
     Transaction& erase(const T& record) {
         changes.push_back({T::kind, record.serial});
-        steps.emplace_back([record](Configuration& configuration) { configuration.erase(record); });
-        if constexpr (std::is_base_of_v<Object, T>) removed.push_back(record.serial);
         return *this;
     }
 
-    std::optional<System> system;  // If it changes by more than its counters.
     std::vector<StoreChange> changes;
-    std::vector<std::function<void(Configuration&)>> steps;
-    std::vector<Object> named;
-    std::vector<uint64_t> removed;
 };
 
 }  // namespace svc::mgmt

@@ -40,7 +40,9 @@ bool DiskStateStore::commit(const std::vector<Save>& saves) {
     try {
         std::vector<StoreChange> changes;
         changes.reserve(saves.size());
-        for (const Save& save : saves) changes.push_back(put(save.state));
+        for (const Save& save : saves)
+            changes.push_back(save.state.bytes.empty() ? StoreChange{DiskState::kind, save.state.serial}
+                                                       : put(save.state));
         store_.commit(changes);
         return true;
     } catch (const Error& error) {

@@ -13,5 +13,13 @@ inline constexpr EventKind vdisk_corrupt{1003, true,
 inline constexpr EventKind vdisk_recovered{1004, false, "An admin accepted the vdisk's contents as they are"};
 inline constexpr EventKind reservations_cleared{1005, false, "An admin cleared the reservations"};
 inline constexpr EventKind too_many_mdisks{1006, true, "Some disks were left out"};
+inline constexpr EventKind partner_missing{1007, true, "The node is without its partner"};
+inline constexpr EventKind etcd_unusable{1008, true, "etcd cannot be used, so changes and failover wait"};
+inline constexpr EventKind group_waiting{1009, true, "The node may not serve yet"};
+inline constexpr EventKind node_restarted{1010, false, "The node restarts, as its group went on without it"};
+inline constexpr EventKind node_abandoned{1011, false, "An admin gave up a node's cache"};
+inline constexpr EventKind node_removed{1012, false, "An admin removed a node"};
+inline constexpr EventKind node_late{1013, false, "A node has not confirmed a change yet"};
+inline constexpr EventKind cache_set_aside{1014, false, "A damaged or outdated cache was set aside"};
 
 }  // namespace svc::mgmt

@@ -13,45 +13,7 @@
 namespace svc::mgmt {
 namespace {
 
-constexpr uint16_t first_iscsi_port = 1;
-constexpr uint16_t first_srp_port = first_iscsi_port + iscsi::Server::relative_port_count;
-
-}  // namespace
-
-std::string target_name(const System& system) {
-    return fmt::format("iqn.2026-12.org.svcnode:{:016x}.node{}", system.id, node_id);
-}
-
-uint64_t ioc_guid(const System& system) { return system.id; }
-
-uint64_t srp_id_ext(size_t place) { return uint64_t{node_id} << 16 | (place + 1); }
-
-std::vector<std::string> place_srp_ports(const System& system, const std::vector<rdma::Address>& addresses) {
-    std::vector<std::string> unplaced;
-    unplaced.reserve(addresses.size());
-    for (const rdma::Address& address : addresses) unplaced.push_back(address.text());
-    std::vector<std::string> places = system.srp_ports;
-    for (std::string& place : places)
-        if (std::erase(unplaced, place) == 0) place.clear();
-    for (const std::string& address : unplaced) {
-        const auto vacant = std::find(places.begin(), places.end(), "");
-        (vacant != places.end() ? *vacant : places.emplace_back()) = address;
-    }
-    return places;
-}
-
-std::vector<srp::PortConfig> srp_ports(const System& system, const Settings& settings) {
-    std::vector<srp::PortConfig> ports;
-    for (const rdma::Address& address : settings.srp) {
-        const auto& places = system.srp_ports;
-        const auto place =
-            static_cast<size_t>(std::find(places.begin(), places.end(), address.text()) - places.begin());
-        ports.push_back(
-            {address, srp_id_ext(place), ioc_guid(system), static_cast<uint16_t>(first_srp_port + place)});
-    }
-    return ports;
-}
-
+// Those at which a host reaches a listener.
 std::vector<SocketAddress> reachable_addresses(const SocketAddress& listener) {
     if (!listener.is_wildcard()) return {listener};
     ifaddrs* first = nullptr;
@@ -69,19 +31,77 @@ std::vector<SocketAddress> reachable_addresses(const SocketAddress& listener) {
     return outer.empty() ? loopback : outer;
 }
 
+uint32_t place_of(const std::vector<std::string>& places, const rdma::Address& address) {
+    return static_cast<uint32_t>(std::ranges::find(places, address.text()) - places.begin());
+}
+
+}  // namespace
+
+std::string target_name(const System& system, uint32_t node) {
+    return fmt::format("iqn.2026-12.org.svcnode:{:016x}.node{}", system.id, node);
+}
+
+uint64_t ioc_guid(const System& system) { return system.id; }
+
+uint64_t srp_id_ext(uint32_t node, uint32_t place) { return uint64_t{node} << 16 | (place + 1); }
+
+srp::PortConfig srp_port(const System& system, uint32_t node, uint32_t place, const rdma::Address& address) {
+    const uint32_t relative_id = scsi::first_relative_port(node) + iscsi::Server::relative_port_count + place;
+    return {address, srp_id_ext(node, place), ioc_guid(system), static_cast<uint16_t>(relative_id)};
+}
+
+std::vector<std::string> place_srp_ports(std::vector<std::string> places,
+                                         const std::vector<rdma::Address>& addresses) {
+    std::vector<std::string> unplaced;
+    unplaced.reserve(addresses.size());
+    for (const rdma::Address& address : addresses) unplaced.push_back(address.text());
+    for (std::string& place : places)
+        if (std::erase(unplaced, place) == 0) place.clear();
+    for (const std::string& address : unplaced) {
+        const auto vacant = std::find(places.begin(), places.end(), "");
+        (vacant != places.end() ? *vacant : places.emplace_back()) = address;
+    }
+    return places;
+}
+
+NodeProfile profile_of(uint32_t node, const Settings& settings, const std::vector<std::string>& srp_places) {
+    NodeProfile profile{.serial = node, .cache_bytes = settings.cache_bytes, .ups = settings.ups};
+    for (const SocketAddress& listener : settings.iscsi)
+        for (const SocketAddress& address : reachable_addresses(listener))
+            profile.iscsi.push_back(address.text());
+    for (const rdma::Address& listener : settings.iser)
+        for (const SocketAddress& address : reachable_addresses(listener.socket))
+            profile.iser.push_back(address.text());
+    for (const rdma::Address& listener : settings.srp) {
+        rdma::Address reachable = listener;
+        for (const SocketAddress& address : reachable_addresses(listener.socket)) {
+            reachable.socket = address;
+            profile.srp.push_back({reachable.text(), place_of(srp_places, listener)});
+        }
+    }
+    return profile;
+}
+
+// To SCSI, the two nodes of a group are one target device.
 FrontEnd::FrontEnd(Reactor& reactor, BufferSource& parameter_buffers, scsi::StateStore& states,
-                   const System& system)
-    : reactor_(reactor), scsi_(reactor.shard(), parameter_buffers, states, target_name(system)) {}
+                   const System& system, uint32_t node)
+    : reactor_(reactor),
+      system_(system),
+      node_(node),
+      scsi_(reactor.shard(), parameter_buffers, states,
+            target_name(system, group::node_id_at(group::group_of(node), 0))) {}
 
 FrontEnd::~FrontEnd() = default;
 
 void FrontEnd::set_host(const Host& host) { scsi_.set_host({host.serial, host.ports, host.chap}); }
 
-void FrontEnd::listen(const Settings& settings, const System& system, std::span<std::byte> pages) {
+void FrontEnd::listen(scsi::Target& target, const Settings& settings,
+                      const std::vector<std::string>& srp_places, std::span<std::byte> pages) {
     if (!settings.srp.empty() || !settings.iser.empty())
         rdma_ = std::make_unique<rdma::Context>(reactor_, pages);
 
-    iscsi_ = std::make_unique<iscsi::Server>(reactor_, scsi_, target_name(system), first_iscsi_port);
+    iscsi_ = std::make_unique<iscsi::Server>(reactor_, target, target_name(system_, node_),
+                                             scsi::first_relative_port(node_));
     for (const SocketAddress& address : settings.iscsi)
         log::info("listening for iSCSI on {}", iscsi_->listen_tcp(address).text());
     for (const rdma::Address& address : settings.iser) {
@@ -91,8 +111,9 @@ void FrontEnd::listen(const Settings& settings, const System& system, std::span<
     for (const scsi::TargetPort& port : iscsi_->ports()) scsi_.add_port(port);
 
     if (settings.srp.empty()) return;
-    srp_ = std::make_unique<srp::Server>(*rdma_, scsi_);
-    for (const srp::PortConfig& port : srp_ports(system, settings)) {
+    srp_ = std::make_unique<srp::Server>(*rdma_, target);
+    for (const rdma::Address& address : settings.srp) {
+        const srp::PortConfig port = srp_port(system_, node_, place_of(srp_places, address), address);
         srp_->listen(port);
         scsi_.add_port({scsi::Protocol::srp, port.relative_id,
                         fmt::format("{:016x}{:016x}", port.id_ext, port.ioc_guid)});

@@ -18,35 +18,39 @@ class Server;
 
 namespace svc::mgmt {
 
-// A system of one node. These stay the same when the node or the system is renamed.
-inline constexpr uint32_t node_id = 1;
-std::string target_name(const System& system);
+// These follow from a node's id, so they stay the same when it or the system is renamed.
+std::string target_name(const System& system, uint32_t node);
 uint64_t ioc_guid(const System& system);
-// `system.srp_ports` for these addresses. One that was there before keeps its place, and so its identifiers.
-std::vector<std::string> place_srp_ports(const System& system, const std::vector<rdma::Address>& addresses);
-std::vector<srp::PortConfig> srp_ports(const System& system, const Settings& settings);
-uint64_t srp_id_ext(size_t place);
+uint64_t srp_id_ext(uint32_t node, uint32_t place);
+srp::PortConfig srp_port(const System& system, uint32_t node, uint32_t place, const rdma::Address& address);
+// `LocalFacts::srp_ports` for these addresses. One that was there before keeps its place, and so its
+// identifiers.
+std::vector<std::string> place_srp_ports(std::vector<std::string> places,
+                                         const std::vector<rdma::Address>& addresses);
 
-// The addresses at which a host reaches a listener: this machine's own, if it listens on all.
-std::vector<SocketAddress> reachable_addresses(const SocketAddress& listener);
+// A listener on all addresses stands there as each of this machine's own.
+NodeProfile profile_of(uint32_t node, const Settings& settings, const std::vector<std::string>& srp_places);
 
 class FrontEnd {
 public:
     FrontEnd(Reactor& reactor, BufferSource& parameter_buffers, scsi::StateStore& states,
-             const System& system);
+             const System& system, uint32_t node);
     ~FrontEnd();
 
     scsi::Server& scsi() { return scsi_; }
     void set_host(const Host& host);
 
     // `pages` is the cache's memory. Throws Error, after which the caller must still `stop`.
-    void listen(const Settings& settings, const System& system, std::span<std::byte> pages);
+    void listen(scsi::Target& target, const Settings& settings, const std::vector<std::string>& srp_places,
+                std::span<std::byte> pages);
     std::vector<srp::PortStatus> srp_status() const;
     // Logs every host out.
     void stop(Pending& pending);
 
 private:
     Reactor& reactor_;
+    const System system_;
+    const uint32_t node_;
     scsi::Server scsi_;
     std::unique_ptr<rdma::Context> rdma_;
     std::unique_ptr<iscsi::Server> iscsi_;

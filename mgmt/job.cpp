@@ -10,7 +10,7 @@ Job::Job(Node& node, std::unique_lock<std::mutex>& lock)
 Job::~Job() {
     for (const auto& claim : claims_) node_.claims_.erase(claim);
     // Claims that were never held across a wait have kept nobody out.
-    if (has_waited_) node_.claims_released_.notify_all();
+    if (has_waited_ && !claims_.empty()) node_.changed_.notify_all();
 }
 
 void Job::claim(const Object& object, bool exclusive) {
@@ -51,12 +51,6 @@ void Job::unlocked(const std::function<void()>& work) {
         throw;
     }
     lock_.lock();
-}
-
-void Job::start_and_wait(const std::function<void(Pending&)>& start) {
-    Pending pending;
-    on_shard([&] { start(pending); });
-    unlocked([&] { pending.wait(); });
 }
 
 void Job::with_back_end(const std::function<void(backend::Backend&)>& work) {

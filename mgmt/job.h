@@ -1,8 +1,12 @@
 // One command while it runs. It holds the node's lock, except while it waits for hosts or disks; what it
 // works on meanwhile is kept from other commands by `take` and `use`.
 //
-// A handler checks everything, then commits one transaction, then tells the shard. If `take` or `use` finds
-// an object busy, the handler is run again from its start once that changes, so call them before any effect.
+// A handler checks everything and commits one transaction; the reconciler does the rest. If `take` or `use`
+// finds an object busy, the handler is run again from its start once that changes, so call them before any
+// effect.
+//
+// In a cluster, a command that changes the configuration starts with the cluster's lock. Without that lock,
+// any wait may outlast any object, so keep copies and not references.
 #pragma once
 
 #include <algorithm>
@@ -48,8 +52,36 @@ public:
     // commands may be given the same id and name, so do not wait in between.
     Object new_object(const RegistryBase& registry, const Arguments& arguments);
     uint64_t new_serial() { return node_.next_serial_++; }
-    // Throws Error, and then nothing has changed.
-    void commit(Transaction transaction) { node_.commit(std::move(transaction)); }
+    // Throws Error, and then nothing has changed, unless the job is `in_doubt`.
+    void commit(Transaction transaction);
+    // A commit failed in etcd. It may have been made all the same, and another node may have the lock.
+    bool in_doubt() const { return in_doubt_; }
+
+    // Takes the cluster's lock, if there is one to take, and catches up. Throws Error.
+    void lock_cluster();
+    // Waits until every node that is present acts on all that this one knows, but not long for one that is
+    // late.
+    void confirm();
+    // Drops the cluster's lock, and confirms the job's commits. Do so before any wait for an I/O group, which
+    // may need the lock itself.
+    void conclude();
+    // Concludes, and lets other commands run until the condition holds. False if patience ended first.
+    bool await(const std::function<bool()>& condition, cluster::Patience patience);
+
+    // Null for a single node.
+    cluster::Cluster* cluster() const { return node_.cluster_.get(); }
+    uint32_t node_id() const { return node_.id_; }
+    // In the order of their ids. Their `standing` is lsnode's status.
+    std::vector<cluster::NodeInfo> nodes() const;
+    std::vector<cluster::NodeInfo> nodes_in(uint32_t io_group) const;
+    NodeProfile profile(uint32_t node) const;
+    // With the cluster's lock, once its group's record no longer counts on it.
+    void remove_node(uint32_t node);
+    bool has_left_group() const { return node_.has_left_; }
+    // Other commands run meanwhile. Throws Error.
+    Report ask(uint32_t node, const Question& question, cluster::Patience patience);
+    // The reports of those that are present and answer soon.
+    std::vector<Report> survey(const std::vector<cluster::NodeInfo>& nodes, const Question& question);
 
     // Runs `work`, which must not block, on the shard and returns its result.
     template <class Work>
@@ -78,8 +110,6 @@ public:
     }
     // Lets other commands run during `work`, which must not touch `config`.
     void unlocked(const std::function<void()>& work);
-    // Runs `start` on the shard at once, then lets other commands run until all that it added has ended.
-    void start_and_wait(const std::function<void(Pending&)>& start);
     // For the back end's calls that block: one at a time, while other commands run.
     void with_back_end(const std::function<void(backend::Backend&)>& work);
 
@@ -88,17 +118,23 @@ public:
     EventLog& events;
     Storage& storage() { return *node_.storage_; }
     FrontEnd& front_end() { return *node_.front_end_; }
-    scsi::Server& scsi() { return front_end().scsi(); }
     Reactor& reactor() { return node_.shard_.reactor(); }
-    Space& space() { return node_.space_; }
+    const Space& space() const { return node_.space_; }
 
 private:
     void claim(const Object& object, bool exclusive);
+    // Takes the order mutex, which comes before the one that the job holds.
+    std::unique_lock<std::mutex> take_turn();
+    Report answer_of(uint32_t node, const Question& question, cluster::Patience patience) const;
 
     Node& node_;
     std::unique_lock<std::mutex>& lock_;
     std::vector<Claims::iterator> claims_;
     bool has_waited_ = false;
+    std::optional<cluster::CommandLock> cluster_lock_;
+    uint64_t sequence_ = 0;  // Of what the handler has seen under that lock.
+    bool in_doubt_ = false;
+    std::vector<std::shared_ptr<Pending>> unconfirmed_;
 };
 
 // Renames `object`, a copy that is about to be committed, if -name was given.

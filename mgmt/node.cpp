@@ -1,57 +1,115 @@
-// Node: running commands, and stopping.
+// Node: changing the configuration, running commands, and stopping.
 #include "mgmt/node.h"
 
 #include "cache/cache.h"
 #include "core/log.h"
+#include "mgmt/events.h"
 #include "mgmt/job.h"
 
 namespace svc::mgmt {
 namespace {
 
 constexpr std::chrono::minutes busy_patience{5};
+constexpr std::chrono::minutes idle_interval{1};  // Of workers that are woken for all that they do.
 
 }  // namespace
 
-Node::Node(Settings settings)
+Node::Node(Settings settings, Process process)
     : settings_(std::move(settings)),
+      process_(std::move(process)),
       directory_(settings_.state_dir),
-      store_(open_sqlite_store(directory_.database())),
+      store_(open_sqlite_store(directory_.database(), settings_.clustered())),
       config_(*store_),
-      space_(config_),
       next_serial_(config_.system.next_serial),
+      local_(load_local_facts(*store_)),
       events_(*store_),
+      errand_runner_("do what the I/O group needs of etcd", idle_interval, [this] { run_errands(); }),
+      follower_("follow the cluster", idle_interval, [this] { follow_cluster(); }),
       shard_(events_, settings_.core),
       disk_states_(*store_, shard_.reactor()) {
-    directory_.check_changes(config_.system.changes);
+    // A member's database is only a copy of what etcd has.
+    if (store_->load(membership_kind).empty()) directory_.check_changes(config_.system.changes);
 }
 
-Node::~Node() { shard_.stop(); }
-
-void Node::commit(Transaction transaction) {
-    System system = transaction.system.value_or(config_.system);
-    system.next_serial = next_serial_;
-    system.changes = config_.system.changes + 1;
-    transaction.changes.push_back(put(system));
-    store_->commit(transaction.changes);
-    directory_.note_changes(system.changes);
-    config_.put(system);
-    for (const auto& step : transaction.steps) step(config_);
-    for (const Object& object : transaction.named) events_.name_object(object);
-    for (const uint64_t serial : transaction.removed) events_.forget_object(serial);
+Node::~Node() {
+    stop_workers();
+    shard_.stop();
 }
 
-Reply Node::run(const Arguments& arguments) {
+std::vector<StoreChange> Node::with_counters(Transaction transaction) const {
+    return std::move(transaction.put(System{system_id_, next_serial_, config_.system.changes + 1}).changes);
+}
+
+std::vector<StoreChange> Node::store_alone(Transaction transaction) {
+    std::vector<StoreChange> records = with_counters(std::move(transaction));
+    store_->commit(records);
+    directory_.note_changes(config_.system.changes + 1);
+    return records;
+}
+
+std::shared_ptr<Pending> Node::apply(const std::vector<StoreChange>& records) {
+    const Changes changes = config_.apply(records);
+    next_serial_ = std::max(next_serial_, config_.system.next_serial);
+    auto pending = std::make_shared<Pending>();
+    if (!reconciler_) return pending;  // It begins with everything.
+
+    const Reconciler::Token token(pending.get(), [this, pending, done = pending->add()](void*) {
+        done();
+        follower_.wake();
+    });
+    if (cluster_) unfinished_.push_back({cluster_->sequence(), token});
+    space_.apply(changes);
+    tell_event_log(changes);
+    reconciler_->apply(changes, token);
+    changed_.notify_all();
+    return pending;
+}
+
+void Node::tell_event_log(const Changes& changes) {
+    const auto tell = [this](const auto& list) {
+        for (const auto& [before, after] : list)
+            after ? events_.name_object(*after) : events_.forget_object(before->serial);
+    };
+    tell(changes.mdisks);
+    tell(changes.pools);
+    tell(changes.vdisks);
+    tell(changes.retirees);  // Their last requests may raise events too.
+    tell(changes.hosts);
+    for (const auto& [before, after] : changes.vdisks) {
+        if (!after || after->corrupt == (before && before->corrupt)) continue;
+        const EventObject vdisk{EventObject::Type::vdisk, after->serial};
+        if (after->corrupt) {
+            events_.raise(vdisk_corrupt, vdisk, "run recovervdisk, then check or restore its data");
+        } else {
+            events_.clear(vdisk_corrupt, vdisk);
+            events_.raise(vdisk_recovered, vdisk, "");
+        }
+    }
+}
+
+void Node::with_job(const std::function<void(Job&)>& work) {
     const auto deadline = std::chrono::steady_clock::now() + busy_patience;
     std::unique_lock lock(mutex_);
     while (true) {
         try {
             Job job(*this, lock);
-            return arguments.command().run(job, arguments);
+            return work(job);
         } catch (const Job::Busy& busy) {
-            if (claims_released_.wait_until(lock, deadline) == std::cv_status::timeout)
+            if (changed_.wait_until(lock, deadline) == std::cv_status::timeout)
                 throw Error("Another command is still working on {}; try again when it has ended", busy.name);
         }
     }
+}
+
+Reply Node::run(const Arguments& arguments) {
+    const Command& command = arguments.command();
+    Reply reply;
+    with_job([&](Job& job) {
+        if (command.changes_configuration()) job.lock_cluster();
+        reply = command.run(job, arguments);
+        job.conclude();
+    });
+    return reply;
 }
 
 Answer Node::execute(const std::vector<std::string>& words) {
@@ -59,6 +117,8 @@ Answer Node::execute(const std::vector<std::string>& words) {
         const Arguments arguments(words);
         Reply reply = run(arguments);
         if (arguments.has("filtervalue")) filter_rows(reply.rows, arguments.text("filtervalue"));
+        if (reply.rows.size() > reply.last_rows)
+            reply.rows.erase(reply.rows.begin(), reply.rows.end() - static_cast<ptrdiff_t>(reply.last_rows));
         return {false, render(reply, arguments.format())};
     } catch (const Refusal& refusal) {
         return {true, refusal.what()};
@@ -67,15 +127,33 @@ Answer Node::execute(const std::vector<std::string>& words) {
     }
 }
 
+Report Node::answer(const Question& question) {
+    if (question.topic == Question::Topic::stop) {
+        if (process_.stop) process_.stop("");
+        return {id_};
+    }
+    if (!serving_) throw Error("The node {} is still starting", settings_.name);
+    return reporter_->answer(question);
+}
+
+void Node::stop_workers() {
+    if (cluster_) cluster_->stop();
+    housekeeper_.stop();
+    errand_runner_.stop();
+    follower_.stop();
+}
+
 bool Node::quiesce() {
+    stop_workers();
     Reactor& reactor = shard_.reactor();
-    if (front_end_) {
+    if (cluster_ && !cache_is_spare_) return false;
+    if (front_end_ && !cluster_) {
         Pending logouts;
         reactor.call([&] { front_end_->stop(logouts); });
         logouts.wait();
     }
     Status drained = Status::ok;
-    if (recovered_) {
+    if (recovered_ && !cluster_) {
         reactor.call_and_wait([&](Callback done) {
             storage_->cache().drain([&drained, done](Status status) {
                 drained = status;
@@ -90,15 +168,19 @@ bool Node::quiesce() {
 }
 
 void Node::halt(bool drained) {
-    const std::lock_guard between_commands(mutex_);
     shard_.stop();
     ::unlink(control_socket().c_str());
+    const std::lock_guard lock(memory_mutex_);
+    halted_ = true;
+    // What the last run left is as much at risk as this run's own.
+    if (!memory_ && !drained && local_.dirty_cache != 0 && ::access(local_.cache_path.c_str(), F_OK) == 0)
+        map_cache_memory(local_.cache_path);
     if (!memory_) return;
     // Memory that the store does not know of is new and empty.
-    if (config_.system.dirty_cache == memory_->id()) {
-        System system = config_.system;
-        system.dirty_cache = 0;
-        drained&& recovered_ ? commit({.system = system}) : memory_->dump();
+    if (local_.dirty_cache == memory_->id()) {
+        LocalFacts facts = local_;
+        facts.dirty_cache = 0;
+        drained&& recovered_ ? store_local_facts(facts) : memory_->dump();
     }
     memory_->remove();
 }

@@ -5,17 +5,22 @@
 #include "core/log.h"
 #include "mgmt/commands/mdisks.h"
 #include "mgmt/events.h"
+#include "mgmt/group_custodian.h"
+#include "mgmt/loss.h"
 #include "mgmt/node.h"
+#include "mgmt/sole_custodian.h"
 
 namespace svc::mgmt {
 namespace {
 
-backend::BackendConfig back_end_config(const Settings& settings, const System& system) {
+backend::BackendConfig back_end_config(const Settings& settings, uint64_t system_id, uint32_t node,
+                                       Lease* lease) {
     // Arrays tell nodes apart by this number, those of different systems too.
-    const uint64_t unique_node = system.id + node_id;
-    backend::BackendConfig config{.system_id = system.id, .node_id = unique_node, .paths = settings.paths};
+    const uint64_t unique_node = system_id + node;
+    backend::BackendConfig config{.system_id = system_id, .node_id = unique_node, .paths = settings.paths};
     config.timeouts = settings.timeouts;
     config.initiator_name = settings.initiator_name;
+    config.lease = lease;
     return config;
 }
 
@@ -29,136 +34,171 @@ void raise_limits() {
     }
 }
 
-void mark_corrupt(Transaction& transaction, Vdisk vdisk) {
-    vdisk.corrupt = true;
-    transaction.put(vdisk);
-}
-
 }  // namespace
 
 void Node::start() {
     raise_limits();
-    events_.name_object({.id = node_id, .name = settings_.name});
-    const auto name_all = [this](const auto& registry) {
-        for (const auto& [id, object] : registry.by_id()) events_.name_object(object);
-    };
-    name_all(config_.mdisks);
-    name_all(config_.pools);
-    name_all(config_.vdisks);
-    name_all(config_.hosts);
-
-    System system = config_.system;
+    system_id_ = config_.system.id;
     // As a GUID, this one is locally administered and not a group's.
-    if (system.id == 0) system.id = (SystemRandom().next() >> 8) | uint64_t{0x02} << 56;
-    system.srp_ports = place_srp_ports(system, settings_.srp);
-    commit({.system = system});
+    if (system_id_ == 0) system_id_ = (SystemRandom().next() >> 8) | uint64_t{0x02} << 56;
+    events_.name_object({.id = id_, .name = settings_.name});
+    settings_.clustered() ? join_cluster() : prepare_single();
 
     // First, as its lock stops a copy of this state_dir before that could fence the running node.
     open_cache_memory();
-    start_back_end();
-    start_vdisks();
-    start_hosts();
+    build_layers();
+    with_job([this](Job& job) {
+        find_mdisks(job);
+        cluster_ ? job.on_shard([this] { group_->start(); }) : recover_alone();
+        recovered_ = true;
+        const std::lock_guard lock(memory_mutex_);
+        LocalFacts facts = local_;
+        facts.cache_floor = memory_->floor();
+        store_local_facts(facts);
+    });
+    if (cluster_) errand_runner_.start();  // The member cannot serve without it, and so not before the floor.
+    shard_.reactor().call([this] {
+        front_end_->listen(cluster_ ? group_->member().target() : front_end_->scsi(), settings_,
+                           local_.srp_ports, memory_->pages());
+    });
+    serving_ = true;
     events_.raise(node_started, {}, "svcnode " SVC_VERSION);
+    housekeeper_.start();
+    if (!cluster_) return;
+    follower_
+        .start();  // It tells the link where the partner is, so no page arrives before the floor is stored.
+    housekeeper_.introduce_node();
 }
 
-void Node::start_back_end() {
-    std::vector<Mdisk> unreleased;  // By a command that the last run did not finish.
-    shard_.reactor().call([&] {
-        storage_ = std::make_unique<Storage>(shard_.reactor(), back_end_config(settings_, config_.system));
-        for (const auto& [id, pool] : config_.pools.by_id()) storage_->add_pool(pool);
-        for (const auto& [id, mdisk] : config_.mdisks.by_id()) {
-            backend::MdiskRecord disk = mdisk.disk;
-            if (mdisk.awaits_release()) {
-                disk.mode = mdisk.held_as;
-                unreleased.push_back(mdisk);
-            }
-            storage_->backend().add(disk);
-            if (mdisk.disk.mode == backend::MdiskMode::managed) storage_->add_to_pool(mdisk);
-        }
-    });
-    std::unique_lock lock(mutex_);
-    Job job(*this, lock);
-    if (!unreleased.empty()) {
-        // Before new disks are taken up, as one whose label is already gone would pass for one.
-        job.with_back_end([](backend::Backend& back_end) { back_end.rescan(); });
-        release(job, unreleased);
-    }
-    detect_mdisks(job, false);
+// No I/O has outlived the last run, so only the retirees that are to be drained still need their group.
+void Node::prepare_single() {
+    Transaction transaction;
+    for (const auto& [serial, retiree] : config_.retirees)
+        if (!retiree.keep_data) transaction.erase(retiree);
+    for (const DiskState& state : load_all<DiskState>(*store_))
+        if (!config_.vdisks.contains(state.serial)) transaction.erase(state);
+    const std::lock_guard lock(memory_mutex_);
+    store_local_facts(local_, transaction);
+}
+
+// With `memory_mutex_`. A member's facts are its own, and have no part in the cluster's transactions.
+void Node::store_local_facts(const LocalFacts& facts, Transaction along) {
+    if (halted_ && facts.dirty_cache != 0) throw Error("the node is stopping");
+    if (settings_.clustered() && !founding_)
+        store_->commit({put(facts)});
+    else
+        config_.apply(store_alone(along.put(facts)));
+    local_ = facts;
+}
+
+void Node::map_cache_memory(const std::string& path) {
+    SystemRandom random;
+    memory_ = std::make_unique<cache::CacheMemory>(
+        cache::CacheMemory::Options{.memory_path = path,
+                                    .dump_path = directory_.cache_dump(),
+                                    .bytes = settings_.cache_bytes,
+                                    .dirty_id = local_.dirty_cache,
+                                    .floor = local_.cache_floor,
+                                    .set_aside = settings_.clustered() && !founding_},
+        random);
 }
 
 void Node::open_cache_memory() {
-    System system = config_.system;
-    std::string path = fmt::format("{}/svcnode-{:016x}.cache", settings_.memory_dir, system.id);
-    if (system.dirty_cache != 0 && system.cache_path != path &&
-        ::access(system.cache_path.c_str(), F_OK) == 0) {
-        log::warning("the cache stays at {} until after a clean stop", system.cache_path);
-        path = system.cache_path;
+    const std::lock_guard lock(memory_mutex_);
+    if (halted_) throw Error("the node is stopping");
+    if (memory_) return;
+    std::string path = fmt::format("{}/svcnode-{:016x}{}.cache", settings_.memory_dir, system_id_,
+                                   id_ == 1 ? "" : fmt::format("-{}", id_));
+    if (local_.dirty_cache != 0 && local_.cache_path != path &&
+        ::access(local_.cache_path.c_str(), F_OK) == 0) {
+        log::warning("the cache stays at {} until after a clean stop", local_.cache_path);
+        path = local_.cache_path;
     }
-    SystemRandom random;
-    memory_ = std::make_unique<cache::CacheMemory>(
-        cache::CacheMemory::Options{path, directory_.cache_dump(), settings_.cache_bytes, system.dirty_cache},
-        random);
+    map_cache_memory(path);
+    if (!memory_->set_aside_reason().empty()) events_.raise(cache_set_aside, {}, memory_->set_aside_reason());
 
-    // What counts is the promise under which the writes were acknowledged, not today's setting.
+    // What counts is the promise under which the writes were acknowledged, not today's setting. In a cluster
+    // the partner may have them, so the group decides.
     Transaction transaction;
-    if (memory_->lost()) {
-        for (const auto& [id, vdisk] : config_.vdisks.by_id())
-            if (system.cache_had_ups && vdisk.cached) mark_corrupt(transaction, vdisk);
-        events_.raise(cache_lost, {},
-                      system.cache_had_ups
-                          ? "cached vdisks are offline until recovervdisk"
-                          : "as after a power cut, writes that no host had flushed may be gone");
+    if (memory_->lost() && (!settings_.clustered() || founding_)) {
+        transaction = loss_in(config_, 0, {.all_offline = local_.cache_had_ups});
+        events_.raise(cache_lost, {}, loss_text(local_.cache_had_ups));
         events_.flush();  // After the commit, nothing else would tell of the loss.
     }
-    system.cache_had_ups = settings_.ups || (system.cache_had_ups && system.dirty_cache == memory_->id());
-    system.dirty_cache = memory_->id();
-    system.cache_path = path;
-    transaction.system = system;
-    commit(transaction);
+    LocalFacts facts = local_;
+    facts.cache_had_ups = settings_.ups || (facts.cache_had_ups && facts.dirty_cache == memory_->id());
+    facts.dirty_cache = memory_->id();
+    facts.cache_path = path;
+    facts.srp_ports = place_srp_ports(facts.srp_ports, settings_.srp);
+    store_local_facts(facts, transaction);
 }
 
-void Node::start_vdisks() {
-    std::map<uint64_t, std::vector<std::byte>> states;
-    std::vector<StoreChange> orphans;  // Saved by a host while its vdisk was being removed.
-    for (DiskState& state : load_all<DiskState>(*store_)) {
-        if (config_.vdisks.contains(state.serial))
-            states[state.serial] = std::move(state.bytes);
-        else
-            orphans.push_back({DiskState::kind, state.serial});
-    }
-    if (!orphans.empty()) store_->commit(orphans);
-
-    shard_.reactor().call([&] {
-        storage_->open_cache(*memory_);
-        front_end_ = std::make_unique<FrontEnd>(shard_.reactor(), storage_->cache().parameter_buffers(),
-                                                disk_states_, config_.system);
-        for (const auto& [id, vdisk] : config_.vdisks.by_id()) {
-            scsi::DiskConfig disk = storage_->add_vdisk(vdisk);
-            disk.saved_state = std::move(states[vdisk.serial]);
-            front_end_->scsi().add_disk(disk);
+void Node::build_layers() {
+    group::States states;
+    for (DiskState& state : load_all<DiskState>(*store_)) states[state.serial] = std::move(state.bytes);
+    Reactor& reactor = shard_.reactor();
+    reactor.call([&] {
+        storage_ = std::make_unique<Storage>(
+            reactor, back_end_config(settings_, system_id_, id_, cluster_ ? &lease_ : nullptr));
+        const auto make_front_end = [&](scsi::StateStore& store) {
+            front_end_ = std::make_unique<FrontEnd>(reactor, storage_->cache().parameter_buffers(), store,
+                                                    config_.system, id_);
+        };
+        if (cluster_) {
+            auto custodian = std::make_unique<GroupCustodian>(
+                GroupCustodian::Surroundings{reactor, *cluster_, *this, lease_, *storage_, *memory_,
+                                             disk_states_},
+                settings_, std::move(states));
+            group_ = custodian.get();
+            custodian_ = std::move(custodian);
+            make_front_end(group_->member().states());
+            group_->member().attach(front_end_->scsi());
+        } else {
+            storage_->open_cache(*memory_, nullptr);
+            storage_->cache().set_power_protected(settings_.ups);
+            make_front_end(disk_states_);
+            custodian_ = std::make_unique<SoleCustodian>(
+                reactor.shard(), *storage_, front_end_->scsi(), std::move(states),
+                [this](Release release) { housekeeper_.add(std::move(release)); });
         }
-        storage_->cache().recover([this](const std::vector<uint64_t>& serials) {
-            Transaction transaction;
-            for (const uint64_t serial : serials) mark_corrupt(transaction, config_.vdisks.at(serial));
-            commit(transaction);
+    });
+    const Reconciler::Surroundings layers{reactor, config_, *storage_, *front_end_, *custodian_};
+    reconciler_ = std::make_unique<Reconciler>(layers, id_, cluster_ != nullptr);
+    reporter_ = std::make_unique<Reporter>(layers, *reconciler_, id_);
+    const Changes everything = config_.everything();
+    space_.apply(everything);
+    tell_event_log(everything);
+    reconciler_->apply(everything, nullptr);
+}
+
+void Node::find_mdisks(Job& job) {
+    // New disks are a change like any other, which a node of a cluster makes later, if it can.
+    if (cluster_ || !config_.unreleased_mdisks.empty())
+        job.with_back_end([this](backend::Backend& back_end) {
+            if (!back_end.rescan().empty() && cluster_) housekeeper_.note_new_disks();
         });
-    });
-    recovered_ = true;
-    for (const auto& [id, vdisk] : config_.vdisks.by_id())
-        if (vdisk.corrupt)
-            events_.raise(vdisk_corrupt, {EventObject::Type::vdisk, vdisk.serial},
-                          "run recovervdisk, then check or restore its data");
+    if (cluster_) return;
+    // Before new disks are taken up, as one whose label is already gone would pass for one.
+    release_idle_mdisks(job);
+    detect_mdisks(job, false);
 }
 
-void Node::start_hosts() {
-    shard_.reactor().call([this] {
-        for (const auto& [id, host] : config_.hosts.by_id()) {
-            front_end_->set_host(host);
-            for (const auto& [lun, mapping] : config_.luns_of(host))
-                front_end_->scsi().map(host.serial, lun, mapping.vdisk);
-        }
-        front_end_->listen(settings_, config_.system, memory_->pages());
+void Node::recover_alone() {
+    std::vector<StoreChange> records;
+    shard_.reactor().call([&] {
+        // The reconciler would wait for the shard, so here the loss is only stored.
+        storage_->cache().recover([&](const std::vector<uint64_t>& serials) {
+            if (!std::ranges::all_of(serials,
+                                     [this](uint64_t serial) { return config_.vdisks.contains(serial); })) {
+                events_.raise(cache_lost, {},
+                              "an image-mode vdisk that was being handed back may lack writes");
+                events_.flush();
+            }
+            records = store_alone(loss_in(config_, 0, {.offline = serials}));
+        });
+        static_cast<SoleCustodian&>(*custodian_).start();
     });
+    apply(records);
 }
 
 }  // namespace svc::mgmt

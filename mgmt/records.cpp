@@ -3,63 +3,13 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <nlohmann/json.hpp>
+#include <set>
 
 #include "core/error.h"
+#include "mgmt/archive.h"
 
 namespace svc::mgmt {
-namespace {
-
-using Json = nlohmann::json;
-
-// Either writes or reads the fields that `describe` lists, so that the two cannot disagree.
-class Archive {
-public:
-    Archive(Json& json, bool writing) : json_(json), writing_(writing) {}
-
-    template <class T>
-    Archive& operator()(const char* key, T& value) {
-        Archive(writing_ ? json_[key] : json_.at(key), writing_).transfer(value);
-        return *this;
-    }
-
-    template <class T>
-    void transfer(T& value) {
-        if constexpr (requires { describe(*this, value); })
-            describe(*this, value);
-        else if (writing_)
-            json_ = value;
-        else
-            json_.get_to(value);
-    }
-
-    template <class T>
-        requires std::is_class_v<T>
-    void transfer(std::vector<T>& list) {
-        if (writing_) json_ = Json::array();
-        if (!writing_) list.resize(json_.size());
-        for (size_t i = 0; i < list.size(); ++i) Archive(json_[i], writing_).transfer(list[i]);
-    }
-
-    // Secrets and paths are bytes, and a JSON string can hold only UTF-8.
-    void transfer(std::string& text) {
-        if (writing_) {
-            const bool ascii =
-                std::all_of(text.begin(), text.end(), [](unsigned char letter) { return letter < 0x80; });
-            json_ = ascii ? Json(text) : Json(std::vector<uint8_t>(text.begin(), text.end()));
-        } else if (json_.is_array()) {
-            const auto bytes = json_.get<std::vector<uint8_t>>();
-            text.assign(bytes.begin(), bytes.end());
-        } else {
-            json_.get_to(text);
-        }
-    }
-
-private:
-    Json& json_;
-    bool writing_;
-};
+namespace archive {
 
 Archive& describe(Archive& field, Object& object) {
     return field("serial", object.serial)("id", object.id)("name", object.name);
@@ -67,14 +17,28 @@ Archive& describe(Archive& field, Object& object) {
 
 void describe(Archive& field, System& system) {
     field("id", system.id)("next_serial", system.next_serial)("changes", system.changes);
-    field("srp_ports", system.srp_ports)("dirty_cache", system.dirty_cache);
-    field("cache_path", system.cache_path)("cache_had_ups", system.cache_had_ups);
+}
+
+void describe(Archive& field, LocalFacts& facts) {
+    field.optional("srp_ports", facts.srp_ports).optional("dirty_cache", facts.dirty_cache);
+    field.optional("cache_path", facts.cache_path).optional("cache_had_ups", facts.cache_had_ups);
+    field.optional("cache_floor", facts.cache_floor);
+}
+
+void describe(Archive& field, NodeProfile::SrpPort& port) {
+    field("address", port.address)("place", port.place);
+}
+
+void describe(Archive& field, NodeProfile& node) {
+    field("serial", node.serial)("iscsi", node.iscsi)("iser", node.iser)("srp", node.srp);
+    field("cache_bytes", node.cache_bytes)("ups", node.ups);
 }
 
 void describe(Archive& field, Mdisk& mdisk) {
     backend::MdiskRecord& disk = mdisk.disk;
     backend::Tuning& tuning = disk.tuning;
     describe(field, static_cast<Object&>(mdisk))("pool", mdisk.pool)("held_as", mdisk.held_as);
+    field.optional("held_in", mdisk.held_in);
     disk.serial = mdisk.serial;
     field("identity", disk.identity)("fingerprint", disk.fingerprint)("mode", disk.mode);
     field("sectors", disk.sectors)("extent_bytes", disk.extent_bytes);
@@ -99,6 +63,14 @@ void describe(Archive& field, Vdisk& vdisk) {
     field("weight", vdisk.weight)("corrupt", vdisk.corrupt);
     field("stamp", placement.stamp)("block_bytes", placement.block_bytes)("sectors", placement.sectors);
     field("extents", placement.extents)("map_chunks", placement.map_chunks);
+    field.optional("draining", vdisk.draining).optional("node", vdisk.node).optional("tenure", vdisk.tenure);
+    field.optional("moving_to", vdisk.moving_to).optional("arrival_state", vdisk.arrival_state);
+    if (vdisk.tenure == 0) vdisk.tenure = vdisk.serial;
+}
+
+void describe(Archive& field, Retiree& retiree) {
+    describe(field, static_cast<Vdisk&>(retiree));
+    field("keep_data", retiree.keep_data);
 }
 
 void describe(Archive& field, scsi::HostPort& port) { field("protocol", port.protocol)("name", port.name); }
@@ -120,37 +92,47 @@ void describe(Archive& field, Event& event) {
     field("first_time", event.first_time)("last_time", event.last_time)("count", event.count);
 }
 
-}  // namespace
+}  // namespace archive
 
 std::string uid_text(const Vdisk& vdisk) { return fmt::format("{:02X}", fmt::join(vdisk.uid, "")); }
 
-template <class T>
-StoreChange put(const T& record) {
-    Json json;
-    T copy = record;
-    Archive(json, true).transfer(copy);
-    return {T::kind, record.serial, json.dump()};
+std::vector<uint64_t> mdisks_under(const Vdisk& vdisk) {
+    if (vdisk.image_mdisk != 0) return {vdisk.image_mdisk};
+    std::set<uint64_t> serials;
+    for (const vdisk::StripedRuns* runs : {&vdisk.placement.extents, &vdisk.placement.map_chunks})
+        for (const vdisk::StripedRun& run : *runs)
+            for (const auto& member : run.members) serials.insert(member.mdisk);
+    return {serials.begin(), serials.end()};
 }
 
 template <class T>
-std::vector<T> load_all(Store& store) {
-    std::vector<T> records;
-    for (const std::string& text : store.load(T::kind)) {
-        try {
-            Json json = Json::parse(text);
-            Archive(json, false).transfer(records.emplace_back());
-        } catch (const Json::exception&) {
-            // The library's own words may quote the record, and so a secret.
-            throw Error("a {} record of the database in state_dir is damaged; restore it from a backup",
-                        T::kind);
-        }
+StoreChange put(const T& record) {
+    return {T::kind, record.serial, archive::to_text(record)};
+}
+
+template <class T>
+T parse_record(const std::string& text) {
+    try {
+        return archive::from_text<T>(text);
+    } catch (const archive::Json::exception&) {
+        // The library's own words may quote the record, and so a secret.
+        throw Error("a {} record of the database in state_dir is damaged; restore it from a backup", T::kind);
     }
-    return records;
+}
+
+LocalFacts load_local_facts(Store& store) {
+    // A state_dir from before clusters has them in the system's record.
+    for (const std::string_view kind : {LocalFacts::kind, System::kind})
+        for (const std::string& text : store.load(kind)) return parse_record<LocalFacts>(text);
+    return {};
 }
 
 #define SVC_RECORD(T)                      \
     template StoreChange put<T>(const T&); \
-    template std::vector<T> load_all<T>(Store&)
+    template T parse_record<T>(const std::string&)
+SVC_RECORD(LocalFacts);
+SVC_RECORD(NodeProfile);
+SVC_RECORD(Retiree);
 SVC_RECORD(System);
 SVC_RECORD(Mdisk);
 SVC_RECORD(Pool);

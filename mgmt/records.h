@@ -9,6 +9,7 @@
 
 #include "drivers/backend/types.h"
 #include "drivers/scsi/server.h"
+#include "mgmt/group/record.h"
 #include "mgmt/store.h"
 #include "vdisk/placement.h"
 
@@ -25,12 +26,39 @@ struct System {
     static constexpr uint64_t serial = 0;
     uint64_t id = 0;
     uint64_t next_serial = 1;
-    uint64_t changes = 0;                // Transactions so far.
+    uint64_t changes = 0;  // Transactions so far.
+};
+
+// What is true of this node alone, and so never leaves its `state_dir`.
+struct LocalFacts {
+    static constexpr std::string_view kind = "local";
+    static constexpr uint64_t serial = 0;
     std::vector<std::string> srp_ports;  // Addresses, whose places number the ports; empty where vacant.
 
     uint64_t dirty_cache = 0;  // The ID of the cache that may hold dirty data, or 0 after a clean stop.
     std::string cache_path;
     bool cache_had_ups = false;
+    uint64_t cache_floor = 0;  // Tells an old copy of the cache from the current one.
+};
+
+// What a node's configuration file says that other nodes list. Its addresses are those that hosts can reach.
+struct NodeProfile {
+    static constexpr std::string_view kind = "node";
+    struct SrpPort {
+        bool operator==(const SrpPort&) const = default;
+
+        std::string address;
+        uint32_t place = 0;
+    };
+
+    bool operator==(const NodeProfile&) const = default;
+
+    uint64_t serial = 0;  // The node's id.
+    std::vector<std::string> iscsi;
+    std::vector<std::string> iser;
+    std::vector<SrpPort> srp;
+    uint64_t cache_bytes = 0;
+    bool ups = false;
 };
 
 struct Mdisk : Object {
@@ -41,6 +69,7 @@ struct Mdisk : Object {
     backend::MdiskRecord disk;
     uint64_t pool = 0;
     backend::MdiskMode held_as = backend::MdiskMode::unmanaged;  // Its former mode, while it awaits release.
+    uint64_t held_in = 0;                                        // And its former pool.
 };
 
 struct Pool : Object {
@@ -51,6 +80,8 @@ struct Pool : Object {
 struct Vdisk : Object {
     static constexpr std::string_view kind = "vdisk";
     uint64_t bytes() const { return placement.sectors * sector_bytes; }
+    uint32_t io_group() const { return group::group_of(node); }
+    bool may_be_dirty() const { return cached || draining; }
 
     uint64_t pool = 0;
     std::array<uint8_t, 16> uid{};
@@ -59,6 +90,18 @@ struct Vdisk : Object {
     bool cached = true;
     uint16_t weight = 100;
     bool corrupt = false;
+    bool draining = false;  // It is no longer `cached`, but a cache may still hold writes.
+
+    uint32_t node = 1;       // The preferred one, which also says whose I/O group has it.
+    uint64_t tenure = 0;     // Names its stay in that group. At first it is the serial.
+    uint32_t moving_to = 0;  // The node of another group that gets it once this group has released it.
+    std::vector<std::byte> arrival_state;  // The reservations and mode pages that it brought from the last.
+};
+
+// A removed vdisk whose group may still write to it. It keeps its extents and mdisks from any other use.
+struct Retiree : Vdisk {
+    static constexpr std::string_view kind = "retiree";
+    bool keep_data = false;  // Its mdisk is to have every write first.
 };
 
 struct Host : Object {
@@ -83,7 +126,7 @@ struct Mapping {
 // A vdisk's reservations and saved mode pages.
 struct DiskState {
     static constexpr std::string_view kind = "diskstate";
-    uint64_t serial = 0;  // The vdisk's.
+    uint64_t serial = 0;  // The vdisk's tenure.
     std::vector<std::byte> bytes;
 };
 
@@ -105,11 +148,22 @@ struct Event {
 };
 
 std::string uid_text(const Vdisk& vdisk);
+// The serials of those that hold its data or maps.
+std::vector<uint64_t> mdisks_under(const Vdisk& vdisk);
 
 // These exist for each record above. A damaged record throws Error.
 template <class T>
 StoreChange put(const T& record);
 template <class T>
-std::vector<T> load_all(Store& store);
+T parse_record(const std::string& text);
+
+template <class T>
+std::vector<T> load_all(Store& store) {
+    std::vector<T> records;
+    for (const std::string& text : store.load(T::kind)) records.push_back(parse_record<T>(text));
+    return records;
+}
+
+LocalFacts load_local_facts(Store& store);
 
 }  // namespace svc::mgmt

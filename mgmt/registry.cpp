@@ -53,7 +53,10 @@ void RegistryBase::index(const Object& object) {
 
 void RegistryBase::unindex(const Object& object) {
     by_serial_.erase(object.serial);
-    by_name_.erase(object.name);
+    // Among many changes at once, another object may have the name already.
+    if (const auto named = by_name_.find(object.name);
+        named != by_name_.end() && named->second.serial == object.serial)
+        by_name_.erase(named);
     free_ids_.insert(object.id);
 }
 

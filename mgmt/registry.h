@@ -20,6 +20,7 @@ public:
 
     size_t size() const { return by_serial_.size(); }
     size_t room() const { return limit_ - size(); }
+    bool has_name(const std::string& name) const { return by_name_.contains(name); }
     bool contains(uint64_t serial) const { return by_serial_.contains(serial); }
 
     // The lowest free ids, with default names and no serials. Refuses to pass the limit.

@@ -45,6 +45,7 @@ struct Reply {
 
     Shape shape = Shape::nothing;
     std::vector<Row> rows;
+    size_t last_rows = SIZE_MAX;  // How many to keep of those that pass -filtervalue.
 };
 
 struct Format {

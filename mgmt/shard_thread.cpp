@@ -55,4 +55,9 @@ void Pending::wait() {
     ended_.wait(lock, [this] { return count_ == 0; });
 }
 
+bool Pending::wait_for(std::chrono::milliseconds patience) {
+    std::unique_lock lock(mutex_);
+    return ended_.wait_for(lock, patience, [this] { return count_ == 0; });
+}
+
 }  // namespace svc::mgmt

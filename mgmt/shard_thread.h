@@ -37,6 +37,8 @@ public:
     // Pass the result as an operation's `done`.
     Callback add();
     void wait();
+    // False if some are left.
+    bool wait_for(std::chrono::milliseconds patience);
 
 private:
     std::mutex mutex_;

@@ -1,25 +1,56 @@
 #include "mgmt/space.h"
 
 namespace svc::mgmt {
+namespace {
+
+bool is_managed(const std::optional<Mdisk>& mdisk) {
+    return mdisk && mdisk->disk.mode == backend::MdiskMode::managed;
+}
+
+bool stays_put(const Change<Mdisk>& change) {
+    return is_managed(change.before) && is_managed(change.after) &&
+           change.before->pool == change.after->pool &&
+           change.before->disk.sectors == change.after->disk.sectors;
+}
+
+}  // namespace
 
 vdisk::MdiskLayout layout_of(const backend::MdiskRecord& disk) {
     return vdisk::MdiskLayout::plan(disk.sectors, disk.extent_bytes / sector_bytes);
 }
 
-Space::Space(const Configuration& config) {
-    for (const auto& [id, pool] : config.pools.by_id()) add_pool(pool);
-    for (const auto& [id, mdisk] : config.mdisks.by_id())
-        if (mdisk.disk.mode == backend::MdiskMode::managed) add_mdisk(mdisk);
-    for (const auto& [id, vdisk] : config.vdisks.by_id()) allocator(vdisk.pool).claim(vdisk.placement);
+void Space::apply(const Changes& changes) {
+    // A retiree may outlast its pool, whose mdisks then wait for it whole.
+    for (const Change<Pool>& change : changes.pools)
+        if (!change.after) pools_.erase(change.before->serial);
+    const auto release = [this](const auto& vdisks) {
+        for (const auto& [before, after] : vdisks)
+            if (before && pools_.contains(before->pool)) pools_.at(before->pool).release(before->placement);
+    };
+    release(changes.vdisks);
+    release(changes.retirees);
+    for (const Change<Mdisk>& change : changes.mdisks)
+        if (is_managed(change.before) && !stays_put(change)) remove_mdisk(*change.before);
+
+    for (const auto& [before, after] : changes.pools)
+        if (!before) pools_.emplace(after->serial, after->extent_bytes / sector_bytes);
+    for (const Change<Mdisk>& change : changes.mdisks)
+        if (is_managed(change.after) && !stays_put(change)) add_mdisk(*change.after);
+    const auto claim = [this](const auto& vdisks) {
+        for (const auto& [before, after] : vdisks)
+            if (after && pools_.contains(after->pool)) pools_.at(after->pool).claim(after->placement);
+    };
+    claim(changes.vdisks);
+    claim(changes.retirees);
 }
 
 void Space::add_mdisk(const Mdisk& mdisk) {
-    allocator(mdisk.pool).add_mdisk(mdisk.serial, layout_of(mdisk.disk));
+    pools_.at(mdisk.pool).add_mdisk(mdisk.serial, layout_of(mdisk.disk));
     extents_ += layout_of(mdisk.disk).extents;
 }
 
 void Space::remove_mdisk(const Mdisk& mdisk) {
-    allocator(mdisk.pool).remove_mdisk(mdisk.serial);
+    if (pools_.contains(mdisk.pool)) pools_.at(mdisk.pool).remove_mdisk(mdisk.serial);
     extents_ -= layout_of(mdisk.disk).extents;
 }
 

@@ -1,5 +1,4 @@
-// The free space of every pool. It is worked out from the configuration at start, and lags it in one way: a
-// removed vdisk keeps its extents until its I/O has drained.
+// The free space of every pool, which follows from the configuration: what neither a vdisk nor a retiree has.
 #pragma once
 
 #include <map>
@@ -22,19 +21,16 @@ struct MdiskSpace {
 
 class Space {
 public:
-    explicit Space(const Configuration& config);
+    void apply(const Changes& changes);
 
-    void add_pool(const Pool& pool) { pools_.emplace(pool.serial, pool.extent_bytes / sector_bytes); }
-    void remove_pool(const Pool& pool) { pools_.erase(pool.serial); }
-    // These take managed mdisks.
-    void add_mdisk(const Mdisk& mdisk);
-    void remove_mdisk(const Mdisk& mdisk);
-
-    vdisk::Allocator& allocator(uint64_t pool) { return pools_.at(pool); }
+    const vdisk::Allocator& allocator(uint64_t pool) const { return pools_.at(pool); }
     MdiskSpace of(const Mdisk& mdisk) const;
     uint64_t extents() const { return extents_; }
 
 private:
+    void remove_mdisk(const Mdisk& mdisk);
+    void add_mdisk(const Mdisk& mdisk);
+
     std::map<uint64_t, vdisk::Allocator> pools_;
     uint64_t extents_ = 0;
 };

@@ -38,12 +38,9 @@ Reply lseventlog(Job& job, const Arguments& arguments) {
     }
     if (arguments.operand() && rows.empty())
         throw Refusal(Code::no_such_object, "The event {} does not exist", arguments.object());
-    if (arguments.has("count")) {
-        if (arguments.has("filtervalue")) filter_rows(rows, arguments.text("filtervalue"));
-        const size_t kept = std::min<size_t>(arguments.number("count", 1, UINT32_MAX), rows.size());
-        rows.erase(rows.begin(), rows.end() - static_cast<ptrdiff_t>(kept));
-    }
-    return listing(arguments, std::move(rows));
+    Reply reply = listing(arguments, std::move(rows));
+    if (arguments.has("count")) reply.last_rows = arguments.number("count", 1, UINT32_MAX);
+    return reply;
 }
 
 Reply cheventlog(Job& job, const Arguments& arguments) {
@@ -74,7 +71,8 @@ Subject diagnosis_commands() {
     return {"Finding out",
             {
                 {"lseventlog",
-                 "List the latest events, oldest first. An alert stays unfixed until its cause is gone or "
+                 "List this node's latest events, oldest first. An alert stays unfixed until its cause is "
+                 "gone or "
                  "cheventlog marks it. At a restart it expires, unless it tells of lost data, and is raised "
                  "again if it still holds.",
                  Role::monitor,
@@ -89,7 +87,8 @@ Subject diagnosis_commands() {
                  Role::administrator,
                  {{"fix", "SEQUENCE_NUMBER", "The alert.", Need::required}},
                  {},
-                 cheventlog},
+                 cheventlog,
+                 Effect::running_nodes},
                 {"lstrace",
                  "Dump the trace ring of state machine transitions. Times are seconds since boot.",
                  Role::monitor,

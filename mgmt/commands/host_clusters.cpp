@@ -17,16 +17,16 @@ std::vector<Host> take_hosts(Job& job, const Arguments& arguments) {
     return distinct;
 }
 
-// Returns the mappings that are new to the host. One of its own that the cluster has too becomes shared.
-std::vector<Mapping> join(Transaction& transaction, const Configuration& config, Host host,
-                          const HostCluster& cluster) {
+// A mapping of the host's own that the cluster has too becomes shared.
+void join(Job& job, Transaction& transaction, Host host, const HostCluster& cluster) {
+    const Configuration& config = job.config;
     if (host.cluster != 0)
         throw Refusal(Code::unsuitable_object, "The host {} is in the host cluster {} already", host.name,
                       config.host_clusters.at(host.cluster).name);
     const LunTable& own = config.mappings_of(host.serial);
     std::map<uint64_t, uint32_t> own_luns;
     for (const auto& [lun, mapping] : own) own_luns[mapping.vdisk] = lun;
-    std::vector<Mapping> gained;
+    size_t gained = 0;
     for (const auto& [lun, shared] : config.mappings_of(cluster.serial)) {
         const auto own_lun = own_luns.find(shared.vdisk);
         if (own_lun != own_luns.end() && own_lun->second == lun) {
@@ -38,43 +38,30 @@ std::vector<Mapping> join(Transaction& transaction, const Configuration& config,
                           config.vdisks.at(shared.vdisk).name, lun, host.name,
                           config.vdisks.at(clash.vdisk).name, clash.lun);
         } else {
-            gained.push_back({.owner = host.serial, .vdisk = shared.vdisk, .lun = lun});
+            job.use(config.vdisks.at(shared.vdisk));
+            ++gained;
         }
     }
-    if (own.size() + gained.size() > max_luns_per_host)
+    if (own.size() + gained > max_luns_per_host)
         throw Refusal(Code::limit_reached, "The host {} would have more than {} LUNs", host.name,
                       max_luns_per_host);
     host.cluster = cluster.serial;
     transaction.put(host);
-    return gained;
 }
 
-// Returns the mappings that the host loses.
-std::vector<Mapping> leave(Job& job, Transaction& transaction, Host host, const Arguments& arguments) {
+void leave(Job& job, Transaction& transaction, Host host, const Arguments& arguments) {
     const LunTable& shared = job.config.mappings_of(host.cluster);
     if (!shared.empty() && !arguments.has("keepmappings") && !arguments.has("removemappings"))
         throw Refusal(Code::option_missing,
                       "The host {} has vdisks from its cluster; give -keepmappings or -removemappings",
                       host.name);
-    std::vector<Mapping> lost;
     for (const auto& [lun, mapping] : shared) {
         job.use(job.config.vdisks.at(mapping.vdisk));
         if (arguments.has("keepmappings"))
             transaction.put(Mapping{job.new_serial(), host.serial, mapping.vdisk, lun});
-        else
-            lost.push_back({.owner = host.serial, .lun = lun});
     }
     host.cluster = 0;
     transaction.put(host);
-    return lost;
-}
-
-void append(std::vector<Mapping>& all, const std::vector<Mapping>& more) {
-    all.insert(all.end(), more.begin(), more.end());
-}
-
-void unmap(Job& job, const std::vector<Mapping>& lost, Pending& pending) {
-    for (const Mapping& mapping : lost) job.scsi().unmap(mapping.owner, mapping.lun, pending.add());
 }
 
 Reply mkhostcluster(Job& job, const Arguments& arguments) {
@@ -82,7 +69,7 @@ Reply mkhostcluster(Job& job, const Arguments& arguments) {
     const HostCluster cluster{job.new_object(job.config.host_clusters, arguments)};
     Transaction transaction;
     transaction.put(cluster);
-    for (const Host& host : hosts) join(transaction, job.config, host, cluster);
+    for (const Host& host : hosts) join(job, transaction, host, cluster);
     job.commit(transaction);
     return Reply::created("Host cluster", cluster.id);
 }
@@ -97,14 +84,8 @@ Reply chhostcluster(Job& job, const Arguments& arguments) {
 Reply addhostclustermember(Job& job, const Arguments& arguments) {
     const HostCluster& cluster = job.take(job.config.host_clusters.named(arguments.object()));
     Transaction transaction;
-    std::vector<Mapping> gained;
-    for (const Host& host : take_hosts(job, arguments))
-        append(gained, join(transaction, job.config, host, cluster));
-    for (const Mapping& mapping : gained) job.use(job.config.vdisks.at(mapping.vdisk));
+    for (const Host& host : take_hosts(job, arguments)) join(job, transaction, host, cluster);
     job.commit(transaction);
-    job.on_shard([&] {
-        for (const Mapping& mapping : gained) job.scsi().map(mapping.owner, mapping.lun, mapping.vdisk);
-    });
     return {};
 }
 
@@ -112,15 +93,13 @@ Reply rmhostclustermember(Job& job, const Arguments& arguments) {
     arguments.refuse_together("keepmappings", "removemappings");
     const HostCluster& cluster = job.take(job.config.host_clusters.named(arguments.object()));
     Transaction transaction;
-    std::vector<Mapping> lost;
     for (const Host& host : take_hosts(job, arguments)) {
         if (host.cluster != cluster.serial)
             throw Refusal(Code::unsuitable_object, "The host {} is not in the host cluster {}", host.name,
                           cluster.name);
-        append(lost, leave(job, transaction, host, arguments));
+        leave(job, transaction, host, arguments);
     }
     job.commit(transaction);
-    job.start_and_wait([&](Pending& pending) { unmap(job, lost, pending); });
     return {};
 }
 
@@ -129,8 +108,6 @@ Reply rmhostcluster(Job& job, const Arguments& arguments) {
     arguments.refuse_together("keepmappings", "removeallhosts");
     const HostCluster& cluster = job.take(job.config.host_clusters.named(arguments.object()));
     Transaction transaction;
-    std::vector<Mapping> lost;
-    std::vector<uint64_t> removed_hosts;
     for (const Host* host : job.config.hosts_of(cluster.serial)) {
         job.take(*host);
         if (arguments.has("removeallhosts")) {
@@ -139,22 +116,17 @@ Reply rmhostcluster(Job& job, const Arguments& arguments) {
                 throw Refusal(Code::host_has_mappings,
                               "The host {} still has vdisks; unmap them, or give -force", host->name);
             erase_host(transaction, job.config, *host);
-            removed_hosts.push_back(host->serial);
         } else {
-            append(lost, leave(job, transaction, *host, arguments));
+            leave(job, transaction, *host, arguments);
         }
     }
     for (const auto& [lun, mapping] : job.config.mappings_of(cluster.serial)) transaction.erase(mapping);
     job.commit(transaction.erase(cluster));
-    job.start_and_wait([&](Pending& pending) {
-        unmap(job, lost, pending);
-        for (const uint64_t host : removed_hosts) job.scsi().remove_host(host, pending.add());
-    });
     return {};
 }
 
 Reply lshostcluster(Job& job, const Arguments& arguments) {
-    const std::set<scsi::HostPort> logged_in = logged_in_ports(job);
+    const Logins logged_in = logged_in_ports(job);
     std::vector<Row> rows;
     for (const HostCluster* cluster : chosen(job.config.host_clusters, arguments)) {
         const std::vector<const Host*> hosts = job.config.hosts_of(cluster->serial);
@@ -176,8 +148,8 @@ Reply lshostcluster(Job& job, const Arguments& arguments) {
 }
 
 Reply lshostclustermember(Job& job, const Arguments& arguments) {
+    const Logins logged_in = logged_in_ports(job);
     const HostCluster& cluster = job.config.host_clusters.named(arguments.object(), Code::no_such_object);
-    const std::set<scsi::HostPort> logged_in = logged_in_ports(job);
     std::vector<Row> rows;
     for (const Host* host : job.config.hosts_of(cluster.serial))
         rows.emplace_back()

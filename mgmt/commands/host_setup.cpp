@@ -56,18 +56,22 @@ std::string iscsi_part(const Job& job, const Host& host) {
     std::vector<std::string> names = port_names(host, scsi::Protocol::iscsi);
     if (names.empty()) return "";
     std::string logins;
-    const auto add_logins = [&logins](std::string_view interface, const SocketAddress& listener) {
-        for (const SocketAddress& portal : reachable_addresses(listener))
-            logins += fmt::format("iscsi_login {} {}\n", interface, shell_quoted(portal.text()));
-    };
-    for (const SocketAddress& listener : job.settings.iscsi) add_logins("default", listener);
-    if (!job.settings.iser.empty()) logins += iser_module(job.config.luns_of(host));
-    for (const rdma::Address& listener : job.settings.iser) add_logins("iser", listener.socket);
+    bool has_iser_module = false;
+    for (const cluster::NodeInfo& node : job.nodes()) {
+        const NodeProfile profile = job.profile(node.id);
+        if (profile.iscsi.empty() && profile.iser.empty()) continue;
+        logins += fmt::format("target={}\n", shell_quoted(target_name(job.config.system, node.id)));
+        for (const std::string& portal : profile.iscsi)
+            logins += fmt::format("iscsi_login default {}\n", shell_quoted(portal));
+        if (!profile.iser.empty() && !std::exchange(has_iser_module, true))
+            logins += iser_module(job.config.luns_of(host));
+        for (const std::string& portal : profile.iser)
+            logins += fmt::format("iscsi_login iser {}\n", shell_quoted(portal));
+    }
     if (logins.empty()) return "";
     for (std::string& name : names) name = shell_quoted(name);
     return fmt::format(R"sh(
 # iSCSI and iSER, through open-iscsi, which logs in again at each boot.
-target={target}
 initiator=$(sed -n 's/^InitiatorName=//p' /etc/iscsi/initiatorname.iscsi | tr '[:upper:]' '[:lower:]')
 case $initiator in
 {names}) ;;
@@ -80,7 +84,6 @@ esac
     iscsiadm "$@" --login || [ $? = 15 ] || failed=1 # 15: logged in already.
 }}
 {logins})sh",
-                       fmt::arg("target", shell_quoted(target_name(job.config.system))),
                        fmt::arg("names", joined(names, " | ")), fmt::arg("checks", chap_checks(host.chap)),
                        fmt::arg("settings", chap_settings(host.chap)), fmt::arg("logins", logins));
 }
@@ -89,9 +92,10 @@ esac
 std::string srp_logins(const Job& job, const Host& host) {
     std::string logins;
     for (const std::string& id : port_names(host, scsi::Protocol::srp)) {
-        for (srp::PortConfig port : srp_ports(job.config.system, job.settings)) {
-            for (const SocketAddress& address : reachable_addresses(port.address.socket)) {
-                port.address.socket = address;
+        for (const cluster::NodeInfo& node : job.nodes()) {
+            for (const NodeProfile::SrpPort& each : job.profile(node.id).srp) {
+                const srp::PortConfig port =
+                    srp_port(job.config.system, node.id, each.place, rdma::Address::parse(each.address));
                 const std::string line =
                     fmt::format("{},initiator_ext={}", srp::add_target_line(port), id.substr(0, 16));
                 logins += fmt::format("srp_login {} {}\n", id.substr(16), shell_quoted(line));
@@ -147,6 +151,32 @@ if [ -d /run/systemd/system ]; then systemctl enable {unit}.service; fi
                        fmt::arg("guid", ioc_guid(job.config.system)), fmt::arg("logins", logins));
 }
 
+// Before the logins, so that the first path already makes a device with these settings.
+constexpr std::string_view multipath_part = R"sh(
+# multipathd joins the paths to a vdisk, prefers those of the node that owns it, and holds I/O while that fails over.
+mkdir -p /etc/multipath/conf.d
+cat >/etc/multipath/conf.d/svcnode.conf <<'END'
+devices {
+    device {
+        vendor "SVCNODE"
+        product "VDISK"
+        hardware_handler "1 alua"
+        prio alua
+        path_grouping_policy group_by_prio
+        path_checker tur
+        failback immediate
+        fast_io_fail_tmo 5
+        no_path_retry 60
+    }
+}
+END
+if command -v multipathd >/dev/null; then
+    multipathd reconfigure >/dev/null 2>&1 || echo "Start multipathd, or this host will not fail over." >&2
+else
+    echo "Install multipath-tools, or this host will not fail over." >&2
+fi
+)sh";
+
 }  // namespace
 
 Reply hostsetup(Job& job, const Arguments& arguments) {
@@ -155,17 +185,18 @@ Reply hostsetup(Job& job, const Arguments& arguments) {
     if (logins.empty())
         throw Refusal(
             Code::unsuitable_object,
-            "The host {} has no port of a transport that this node listens on; see addhostport, and [listen] "
+            "The host {} has no port of a transport that a node listens on; see addhostport, and [listen] "
             "in the configuration file",
             host.name);
     return Reply::message(fmt::format(R"sh(#!/bin/sh
 # Attaches the host {} to the system {}. Run it on that host, as root.
 set -e
 failed=0
-{}
+{}{}
 # A vdisk appears once for each login. With several, use it through multipathd.
 exit "$failed")sh",
-                                      host.name, job.settings.system_name, logins));
+                                      host.name, job.settings.system_name,
+                                      job.cluster() != nullptr ? multipath_part : "", logins));
 }
 
 }  // namespace svc::mgmt

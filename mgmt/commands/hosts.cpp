@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "mgmt/commands/nodes.h"
 #include "mgmt/commands/subjects.h"
 
 namespace svc::mgmt {
@@ -85,18 +86,13 @@ void apply_secrets(scsi::ChapSecrets& chap, const Arguments& arguments) {
                       "The two CHAP secrets must differ, or either side could pose as the other");
 }
 
-void store_host(Job& job, const Host& host) {
-    job.commit(Transaction().put(host));
-    job.on_shard([&] { job.front_end().set_host(host); });
-}
-
 Reply mkhost(Job& job, const Arguments& arguments) {
-    check_placement(job, arguments);
+    for (const std::string& typed : arguments.list("iogrp")) io_group_named(job, typed);
     Host host;
     add_given_ports(host, job.config, arguments);
     apply_secrets(host.chap, arguments);
     static_cast<Object&>(host) = job.new_object(job.config.hosts, arguments);
-    store_host(job, host);
+    job.commit(Transaction().put(host));
     return Reply::created("Host", host.id);
 }
 
@@ -105,14 +101,14 @@ Reply chhost(Job& job, const Arguments& arguments) {
     Host host = job.take(job.config.hosts.named(arguments.object()));
     apply_name(host, job.config.hosts, arguments);
     apply_secrets(host.chap, arguments);
-    store_host(job, host);
+    job.commit(Transaction().put(host));
     return {};
 }
 
 Reply addhostport(Job& job, const Arguments& arguments) {
     Host host = job.take(job.config.hosts.named(arguments.object()));
     add_given_ports(host, job.config, arguments);
-    store_host(job, host);
+    job.commit(Transaction().put(host));
     return {};
 }
 
@@ -125,7 +121,7 @@ Reply rmhostport(Job& job, const Arguments& arguments) {
         throw Refusal(Code::host_has_mappings,
                       "The host {} would have no port left for its vdisks; give -force to cut it off",
                       host.name);
-    store_host(job, host);
+    job.commit(Transaction().put(host));
     return {};
 }
 
@@ -137,7 +133,6 @@ Reply rmhost(Job& job, const Arguments& arguments) {
     Transaction transaction;
     erase_host(transaction, job.config, host);
     job.commit(transaction);
-    job.start_and_wait([&](Pending& pending) { job.scsi().remove_host(host.serial, pending.add()); });
     return {};
 }
 
@@ -145,7 +140,7 @@ std::string_view port_field(Protocol protocol) {
     return protocol == Protocol::iscsi ? "iscsi_name" : "srp_id";
 }
 
-void add_host_details(Row& row, const Host& host, const std::set<HostPort>& logged_in) {
+void add_host_details(Row& row, const Host& host, const Logins& logged_in) {
     row.add("type", "generic")
         .add("mask", std::string(64, '1'))  // Every target port.
         .add("iscsi_auth_method", host.chap.host.empty() ? "none" : "chap")
@@ -155,13 +150,14 @@ void add_host_details(Row& row, const Host& host, const std::set<HostPort>& logg
         const bool active = logged_in.contains(port);
         row.group.emplace_back()
             .add(port_field(port.protocol), port.name)
-            .add("node_logged_in_count", active ? "1" : "0")
+            .add("node_logged_in_count", active ? logged_in.at(port).size() : 0)
             .add("state", active ? "active" : "offline");
     }
 }
 
 Reply lshost(Job& job, const Arguments& arguments) {
-    const std::set<HostPort> logged_in = logged_in_ports(job);
+    const Logins logged_in = logged_in_ports(job);
+    const size_t group_count = io_groups(job).size();
     std::vector<Row> rows;
     for (const Host* host : chosen(job.config.hosts, arguments)) {
         const HostCluster* cluster = job.config.host_clusters.find(host->cluster);
@@ -169,7 +165,7 @@ Reply lshost(Job& job, const Arguments& arguments) {
         row.add("id", host->id)
             .add("name", host->name)
             .add("port_count", host->ports.size())
-            .add("iogrp_count", 1)
+            .add("iogrp_count", group_count)
             .add("status", login_status(host->ports, logged_in))
             .add("site_id", "")
             .add("site_name", "")
@@ -182,31 +178,37 @@ Reply lshost(Job& job, const Arguments& arguments) {
 }
 
 Reply lshostcandidate(Job& job, const Arguments& /*arguments*/) {
-    const Nanos now = SystemClock().now();
+    std::vector<scsi::Candidate> candidates;
+    for (const Report& report : job.survey(job.nodes(), {Question::Topic::candidates}))
+        candidates.insert(candidates.end(), report.candidates.begin(), report.candidates.end());
+    std::ranges::stable_sort(candidates, {}, &scsi::Candidate::last_seen);
+    std::map<HostPort, uint64_t> attempts;
+    for (const scsi::Candidate& candidate : candidates) attempts[candidate.port] += candidate.attempts;
     std::vector<Row> rows;
-    for (const scsi::Candidate& candidate : job.on_shard([&] { return job.scsi().candidates(); })) {
-        if (job.config.host_with(candidate.port) != nullptr) continue;
+    for (const scsi::Candidate& candidate : candidates) {
+        const auto total = attempts.extract(candidate.port);
+        if (!total || job.config.host_with(candidate.port) != nullptr) continue;
         const bool iscsi = candidate.port.protocol == Protocol::iscsi;
         rows.emplace_back()
             .add("protocol", iscsi ? "iscsi" : "srp")
             .add("name", candidate.port.name)
             .add("address", candidate.address)
-            .add("attempts", candidate.attempts)
-            .add("last_timestamp", timestamp_text(std::time(nullptr) - (now - candidate.last_seen) / second));
+            .add("attempts", total.mapped())
+            .add("last_timestamp", timestamp_text(std::time(nullptr) - candidate.last_seen / second));
     }
     return Reply::list(std::move(rows));
 }
 
 }  // namespace
 
-std::set<HostPort> logged_in_ports(Job& job) {
-    std::set<HostPort> ports;
-    for (const scsi::Login& login : job.on_shard([&] { return job.scsi().logins(); }))
-        ports.insert({login.initiator.protocol, login.initiator.name});
-    return ports;
+Logins logged_in_ports(Job& job) {
+    Logins logins;
+    for (const Report& report : job.survey(job.nodes(), {Question::Topic::logins}))
+        for (const HostPort& port : report.logins) logins[port].insert(report.node);
+    return logins;
 }
 
-std::string_view login_status(const std::vector<HostPort>& ports, const std::set<HostPort>& logged_in) {
+std::string_view login_status(const std::vector<HostPort>& ports, const Logins& logged_in) {
     const auto is_in = [&logged_in](const HostPort& port) { return logged_in.contains(port); };
     if (std::none_of(ports.begin(), ports.end(), is_in)) return "offline";
     return std::all_of(ports.begin(), ports.end(), is_in) ? "online" : "degraded";
@@ -236,7 +238,7 @@ Subject host_commands() {
                   srp_ids,
                   chap,
                   mutual,
-                  {"iogrp", "GROUP", "The I/O group; there is one."},
+                  {"iogrp", "GROUP", "Checked and ignored: a host may use every I/O group."},
                   {"type", "generic", "The only type."},
                   {"protocol", "scsi", "The only protocol."},
                   force},
@@ -284,7 +286,7 @@ Subject host_commands() {
                  lshostcandidate},
                 {"hostsetup",
                  "Print a shell script that attaches a Linux host. Run it there as root. It logs in to every "
-                 "port, now and "
+                 "port of every node, now and "
                  "at each boot, and takes CHAP secrets from CHAP_SECRET and TARGET_CHAP_SECRET in its "
                  "environment.",
                  Role::monitor,

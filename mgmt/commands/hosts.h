@@ -8,13 +8,14 @@
 
 namespace svc::mgmt {
 
-// The ports that have a login now.
-std::set<scsi::HostPort> logged_in_ports(Job& job);
+// The ports that are logged in now, each with the nodes that it is logged in to.
+using Logins = std::map<scsi::HostPort, std::set<uint32_t>>;
+// Ask before looking at the configuration.
+Logins logged_in_ports(Job& job);
 // "online" if all of `ports` are logged in, "offline" if none is, or else "degraded".
-std::string_view login_status(const std::vector<scsi::HostPort>& ports,
-                              const std::set<scsi::HostPort>& logged_in);
+std::string_view login_status(const std::vector<scsi::HostPort>& ports, const Logins& logged_in);
 
-// Erases a host and its own mappings; once that is committed, call `remove_host` on the shard.
+// With its own mappings.
 void erase_host(Transaction& transaction, const Configuration& config, const Host& host);
 
 Reply hostsetup(Job& job, const Arguments& arguments);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "mgmt/commands/subjects.h"
+#include "mgmt/commands/vdisks.h"
 #include "mgmt/events.h"
 #include "mgmt/job.h"
 
@@ -71,9 +72,6 @@ uint32_t map_vdisk(Job& job, const Object& owner, const Arguments& arguments) {
     check_room(job.config, owner);
     const uint32_t lun = choose_lun(job.config, owner, arguments);
     job.commit(Transaction().put(Mapping{job.new_serial(), owner.serial, vdisk.serial, lun}));
-    job.on_shard([&] {
-        for (const Host* host : hosts) job.scsi().map(host->serial, lun, vdisk.serial);
-    });
     return lun;
 }
 
@@ -93,10 +91,6 @@ Reply unmap_vdisk(Job& job, const Object& owner, const Arguments& arguments) {
     const Vdisk& vdisk = job.take(job.config.vdisks.named(arguments.object()));
     const Mapping mapping = mapping_between(job.config, job.use(owner), vdisk);
     job.commit(Transaction().erase(mapping));
-    job.start_and_wait([&](Pending& pending) {
-        for (const Host* host : job.config.hosts_of(owner.serial))
-            job.scsi().unmap(host->serial, mapping.lun, pending.add());
-    });
     return {};
 }
 
@@ -129,15 +123,16 @@ Reply rmvolumehostclustermap(Job& job, const Arguments& arguments) {
 Row mapping_row(const Configuration& config, const Mapping& mapping, const Object& subject,
                 const Object* other, std::string_view other_id, std::string_view other_name) {
     const HostCluster* cluster = config.host_clusters.find(mapping.owner);
+    const Vdisk& vdisk = config.vdisks.at(mapping.vdisk);
     Row row;
     row.add("id", subject.id)
         .add("name", subject.name)
         .add("SCSI_id", mapping.lun)
         .add(other_id, id_text(other))
         .add(other_name, name_text(other))
-        .add("vdisk_UID", uid_text(config.vdisks.at(mapping.vdisk)))
-        .add("IO_group_id", "0")
-        .add("IO_group_name", io_group_name)
+        .add("vdisk_UID", uid_text(vdisk))
+        .add("IO_group_id", vdisk.io_group())
+        .add("IO_group_name", io_group_name(vdisk.io_group()))
         .add("mapping_type", cluster != nullptr ? "shared" : "private")
         .add("host_cluster_id", id_text(cluster))
         .add("host_cluster_name", name_text(cluster))
@@ -169,12 +164,12 @@ Reply lshostvdiskmap(Job& job, const Arguments& arguments) {
 
 Reply lsvdiskreservation(Job& job, const Arguments& arguments) {
     std::vector<Row> rows;
-    const std::vector<const Vdisk*> vdisks = chosen(job.config.vdisks, arguments);
-    const auto views =
-        job.on_shard_each(vdisks, [&](const Vdisk& vdisk) { return job.scsi().reservations(vdisk.serial); });
-    for (size_t i = 0; i < vdisks.size(); ++i) {
-        const Vdisk* vdisk = vdisks[i];
-        const scsi::ReservationView& view = views[i];
+    auto views =
+        by_vdisk(survey_vdisks(job, arguments, Question::Topic::reservations), &Report::reservations);
+    for (const Vdisk* vdisk : chosen(job.config.vdisks, arguments)) {
+        if (arguments.operand() && views[vdisk->serial].owner == 0)
+            throw Error("No node that serves the vdisk {} has answered; see lsnode", vdisk->name);
+        const scsi::ReservationView& view = views[vdisk->serial].view;
         for (const scsi::Registrant& registrant : view.registrants) {
             const scsi::InitiatorPort& port = registrant.initiator;
             const Host* host = job.config.host_with({port.protocol, port.name});
@@ -195,15 +190,14 @@ Reply lsvdiskreservation(Job& job, const Arguments& arguments) {
 }
 
 Reply rmvdiskreservation(Job& job, const Arguments& arguments) {
-    const Vdisk& vdisk = job.take(job.config.vdisks.named(arguments.object()));
-    bool stored = false;
-    job.start_and_wait([&](Pending& pending) {
-        job.scsi().clear_reservations(vdisk.serial, [&stored, done = pending.add()](bool result) {
-            stored = result;
-            done();
-        });
-    });
-    if (!stored) throw Error("The change could not be stored, so the reservations stand; see the node's log");
+    const Vdisk vdisk = job.take(job.config.vdisks.named(arguments.object()));
+    const uint32_t owner =
+        by_vdisk(survey_vdisks(job, arguments, Question::Topic::vdisks), &Report::vdisks)[vdisk.serial].owner;
+    if (owner == 0)
+        throw Error("No node serves the vdisk {}, so its reservations stand; see lsnode", vdisk.name);
+    const Report report =
+        job.ask(owner, {Question::Topic::clear_reservations, vdisk.serial}, std::chrono::seconds(30));
+    if (!report.failure.empty()) throw Error("{}", report.failure);
     job.events.raise(reservations_cleared, {EventObject::Type::vdisk, vdisk.serial}, "");
     return {};
 }
@@ -266,7 +260,8 @@ Subject mapping_commands() {
                  Role::administrator,
                  {},
                  {"VDISK"},
-                 rmvdiskreservation},
+                 rmvdiskreservation,
+                 Effect::running_nodes},
             }};
 }
 

@@ -103,12 +103,9 @@ void forget_absent_mdisks(Job& job) {
     Transaction transaction;
     const Pool none;  // What unmanaged mdisks are in.
     for (const auto& [mdisk, status] : with_status(job, job.config.mdisks_of(none)))
-        if (status.state == MdiskState::offline && !job.is_claimed(*mdisk)) transaction.erase(*mdisk);
-    if (transaction.removed.empty()) return;
-    job.commit(transaction);
-    job.on_shard([&] {
-        for (const uint64_t serial : transaction.removed) job.storage().backend().remove(serial);
-    });
+        if (status.state == MdiskState::offline && !job.is_claimed(*mdisk) && !mdisk->awaits_release())
+            transaction.erase(*mdisk);
+    if (!transaction.changes.empty()) job.commit(transaction);
 }
 
 Reply detectmdisk(Job& job, const Arguments& /*arguments*/) {
@@ -145,9 +142,16 @@ backend::MdiskRecord accept_copy(Job& job, const Mdisk& before) {
     if (before.disk.mode != MdiskMode::managed ||
         with_status(job, {&before}).front().status.state != MdiskState::offline)
         throw Refusal(Code::unsuitable_object, "The mdisk {} is not both managed and offline", before.name);
+    for (const cluster::NodeInfo& node : job.nodes()) {
+        if (!node.present && node.standing == "offline") continue;
+        if (job.ask(node.id, {Question::Topic::mdisk, before.serial}, std::chrono::seconds(5)).mdisk_online)
+            throw Refusal(Code::unsuitable_object, "The node {} still has the original of the mdisk {}",
+                          node.name, before.name);
+    }
     Mdisk undecided = before;
     undecided.disk.fingerprint = "undecided";
     job.commit(Transaction().put(undecided));
+    job.confirm();
     backend::MdiskRecord record;
     try {
         job.with_back_end([&](backend::Backend& back_end) { record = back_end.accept_copy(before.serial); });
@@ -168,7 +172,6 @@ Reply chmdisk(Job& job, const Arguments& arguments) {
     if (arguments.has("acceptcopy")) mdisk.disk = accept_copy(job, mdisk);
     mdisk.disk.tuning = tuning;
     job.commit(Transaction().put(mdisk));
-    job.on_shard([&] { job.storage().backend().tune(mdisk.serial, mdisk.disk.tuning); });
     return {};
 }
 
@@ -197,8 +200,9 @@ void detect_mdisks(Job& job, bool forget_absent) {
     }
     job.commit(transaction);
     const std::ptrdiff_t late = job.on_shard([&] {
-        return std::ranges::count_if(
-            found, [&](const auto& record) { return !job.storage().backend().add(record).online(); });
+        return std::ranges::count_if(found, [&](const auto& record) {
+            return !job.storage().backend().device(record.serial).online();
+        });
     });
     // A path that was being checked just then joins its mdisk afterwards, and a scan waits for that.
     if (late > 0) job.with_back_end([](backend::Backend& back_end) { back_end.rescan(); });
@@ -215,6 +219,11 @@ MdiskView take_unmanaged(Job& job, const std::string& name) {
     if (mdisk.disk.mode != MdiskMode::unmanaged)
         throw Refusal(Code::unsuitable_object, "The mdisk {} is in the pool {} already", mdisk.name,
                       job.config.pools.at(mdisk.pool).name);
+    if (job.config.has_retiree_on(mdisk.serial))
+        throw Refusal(
+            Code::unsuitable_object,
+            "The mdisk {} is not free until the I/O group of a removed vdisk has let go of it; see lsnode",
+            mdisk.name);
     MdiskView view = with_status(job, {&mdisk}).front();
     if (view.status.state == MdiskState::offline)
         throw Refusal(Code::unsuitable_object, "The mdisk {} is offline ({})", mdisk.name,
@@ -223,15 +232,42 @@ MdiskView take_unmanaged(Job& job, const std::string& name) {
 }
 
 Mdisk as_unmanaged(Mdisk mdisk) {
-    mdisk.pool = 0;
+    mdisk.held_in = std::exchange(mdisk.pool, 0);
     mdisk.held_as = std::exchange(mdisk.disk.mode, MdiskMode::unmanaged);
     return mdisk;
 }
 
+void release_idle_mdisks(Job& job) {
+    const auto idle_ones = [&job] {
+        std::vector<Mdisk> mdisks;
+        for (const uint64_t serial : job.config.unreleased_mdisks)
+            if (const Mdisk& mdisk = job.config.mdisks.at(serial);
+                !job.config.has_retiree_on(serial) && (job.has_claimed(mdisk) || !job.is_claimed(mdisk)))
+                mdisks.push_back(mdisk);
+        return mdisks;
+    };
+    if (idle_ones().empty()) return;
+    job.lock_cluster();
+    const std::vector<Mdisk> mdisks = idle_ones();
+    for (const Mdisk& mdisk : mdisks) job.take(mdisk);
+    if (job.cluster() != nullptr) job.confirm();  // The other nodes have dropped their keys.
+    release(job, mdisks);
+}
+
 void release(Job& job, const std::vector<Mdisk>& mdisks) {
+    const auto tell_back_end = [&job](const backend::MdiskRecord& record) {
+        if (job.cluster() != nullptr) job.on_shard([&] { job.storage().backend().update(record); });
+    };
     for (const Mdisk& mdisk : mdisks) {
+        // The disk may be in a pool after all, so its label stays, which does no harm otherwise.
+        if (job.in_doubt()) {
+            if (const Mdisk* stored = job.config.mdisks.find(mdisk.serial)) tell_back_end(stored->disk);
+            continue;
+        }
         try {
-            backend::MdiskRecord record;
+            backend::MdiskRecord record = mdisk.disk;
+            record.mode = mdisk.held_as;
+            tell_back_end(record);
             job.with_back_end([&](backend::Backend& back_end) { record = back_end.release(mdisk.serial); });
             job.commit(Transaction().put(Mdisk{mdisk, record}));
         } catch (const Error& error) {
@@ -245,13 +281,14 @@ Subject mdisk_commands() {
         "Mdisks",
         {
             {"lsmdisk",
-             "List the back end's disks, or show one with its tuning and counters.",
+             "List the back end's disks as this node sees them, or show one with its tuning and counters.",
              Role::monitor,
              {},
              {"MDISK", Need::optional},
              lsmdisk},
             {"lsmdiskpath",
-             "List the paths to an mdisk. `share` is a path's percentage of its mdisk's recent bytes.",
+             "List this node's paths to an mdisk. `share` is a path's percentage of its mdisk's recent "
+             "bytes.",
              Role::monitor,
              {},
              {"MDISK", Need::optional},

@@ -19,9 +19,11 @@ std::vector<MdiskView> with_status(Job& job, const std::vector<const Mdisk*>& md
 // Takes an mdisk that is unmanaged and online, or refuses.
 MdiskView take_unmanaged(Job& job, const std::string& name);
 
-// A copy to commit, before `release` hands the disk back. After a crash in between, the next start does.
+// A copy to commit. The disk itself is handed back by `release_idle_mdisks`, once no retiree lies on it.
 Mdisk as_unmanaged(Mdisk mdisk);
-// Never throws: the configuration is already as it should be, so a failure is only logged.
+// Leaves out those that another command has claimed. It takes the cluster's lock if it finds any.
+void release_idle_mdisks(Job& job);
+// For disks that a command took and could not commit. Never throws: a failure is only logged.
 void release(Job& job, const std::vector<Mdisk>& mdisks);
 
 }  // namespace svc::mgmt

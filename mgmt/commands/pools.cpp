@@ -83,25 +83,6 @@ void manage(Job& job, std::vector<Mdisk>& mdisks, bool force,
     }
 }
 
-void add_members(Job& job, const std::vector<Mdisk>& mdisks) {
-    for (const Mdisk& mdisk : mdisks) job.space().add_mdisk(mdisk);
-    job.on_shard([&] {
-        for (const Mdisk& mdisk : mdisks) job.storage().add_to_pool(mdisk);
-    });
-}
-
-// Once their leaving is committed. Returns them as they now are, for `release`.
-std::vector<Mdisk> remove_members(Job& job, std::vector<Mdisk> mdisks) {
-    job.on_shard([&] {
-        for (const Mdisk& mdisk : mdisks) job.storage().remove_from_pool(mdisk);
-    });
-    for (Mdisk& mdisk : mdisks) {
-        job.space().remove_mdisk(mdisk);
-        mdisk = as_unmanaged(mdisk);
-    }
-    return mdisks;
-}
-
 Reply mkmdiskgrp(Job& job, const Arguments& arguments) {
     Pool pool{job.new_object(job.config.pools, arguments), extent_size(arguments)};
     std::vector<Mdisk> mdisks = take_new_members(job, pool, arguments);
@@ -112,9 +93,6 @@ Reply mkmdiskgrp(Job& job, const Arguments& arguments) {
         pool.name = label.name;
         transaction.put(pool);
     });
-    job.space().add_pool(pool);
-    job.on_shard([&] { job.storage().add_pool(pool); });
-    add_members(job, mdisks);
     return Reply::created("MDisk Group", pool.id);
 }
 
@@ -122,13 +100,11 @@ Reply addmdisk(Job& job, const Arguments& arguments) {
     const Pool& pool = job.use(job.config.pools.named(arguments.object()));
     std::vector<Mdisk> mdisks = take_new_members(job, pool, arguments);
     manage(job, mdisks, arguments.has("force"), [](Transaction&) {});
-    add_members(job, mdisks);
     return {};
 }
 
 Reply rmmdisk(Job& job, const Arguments& arguments) {
     const Pool& pool = job.take(job.config.pools.named(arguments.object()));
-    std::vector<Mdisk> mdisks;
     Transaction transaction;
     for (const std::string& name : arguments.list("mdisk")) {
         const Mdisk& mdisk = job.config.mdisks.named(name);
@@ -138,6 +114,11 @@ Reply rmmdisk(Job& job, const Arguments& arguments) {
         if (mdisk.pool != pool.serial)
             throw Refusal(Code::unsuitable_object, "The mdisk {} is not in the pool {}", mdisk.name,
                           pool.name);
+        if (job.config.has_retiree_on(mdisk.serial))
+            throw Refusal(Code::pool_in_use,
+                          "The mdisk {} is not free until the I/O group of a removed vdisk has let go of it; "
+                          "see lsnode",
+                          mdisk.name);
         if (mdisk.disk.mode == backend::MdiskMode::image ||
             job.space().allocator(pool.serial).in_use(mdisk.serial))
             throw Refusal(
@@ -145,11 +126,10 @@ Reply rmmdisk(Job& job, const Arguments& arguments) {
                 "The mdisk {0} holds vdisks' data, which this release cannot move; remove the vdisks that "
                 "\"lsvdiskextent -filtervalue mdisk_name={0}\" lists",
                 mdisk.name);
-        mdisks.push_back(mdisk);
         transaction.put(as_unmanaged(mdisk));
     }
     job.commit(transaction);
-    release(job, remove_members(job, mdisks));
+    release_idle_mdisks(job);
     return {};
 }
 
@@ -175,19 +155,11 @@ Reply rmmdiskgrp(Job& job, const Arguments& arguments) {
                 "The pool {} still has vdisks, such as {}; remove them, or give -force to destroy them",
                 pool.name, vdisk->name);
         vdisks.push_back(job.take(*vdisk));
-        erase_vdisk(transaction, job.config, *vdisk);
+        retire_vdisk(transaction, job.config, *vdisk, false);
     }
-    std::vector<Mdisk> mdisks;
-    for (const Mdisk* mdisk : job.config.mdisks_of(pool)) {
-        mdisks.push_back(job.take(*mdisk));
-        transaction.put(as_unmanaged(*mdisk));
-    }
+    for (const Mdisk* mdisk : job.config.mdisks_of(pool)) transaction.put(as_unmanaged(job.take(*mdisk)));
     job.commit(transaction.erase(pool));
-    tear_down(job, vdisks);
-    mdisks = remove_members(job, mdisks);
-    job.space().remove_pool(pool);
-    job.on_shard([&] { job.storage().remove_pool(pool); });
-    release(job, mdisks);
+    await_release(job, vdisks);
     return {};
 }
 

@@ -7,6 +7,7 @@
 namespace svc::mgmt {
 
 Subject system_commands();
+Subject node_commands();
 Subject mdisk_commands();
 Subject pool_commands();
 Subject vdisk_commands();
@@ -15,7 +16,7 @@ Subject host_cluster_commands();
 Subject mapping_commands();
 Subject diagnosis_commands();
 
-inline constexpr std::string_view io_group_name = "io_grp0";
+inline std::string io_group_name(uint32_t io_group) { return "io_grp" + std::to_string(io_group); }
 
 // The objects that a listing is about: the one that it names, or all.
 template <class T>
@@ -40,8 +41,5 @@ inline std::string id_text(const Object* object) {
     return object != nullptr ? std::to_string(object->id) : "";
 }
 inline std::string name_text(const Object* object) { return object != nullptr ? object->name : ""; }
-
-// Refuses an -iogrp or -node that is not this system's only one.
-void check_placement(const Job& job, const Arguments& arguments);
 
 }  // namespace svc::mgmt

@@ -1,4 +1,5 @@
-// The system, its node and its ports.
+// The system and its ports.
+#include "mgmt/commands/nodes.h"
 #include "mgmt/commands/pools.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/job.h"
@@ -8,12 +9,6 @@ namespace {
 
 // The level of SVC whose commands and fields these are; its clients choose what to send by it.
 constexpr std::string_view code_level = "8.3.1.0 (build svcnode " SVC_VERSION ")";
-
-void check_is(std::string_view typed, std::string_view noun, uint32_t id, std::string_view name,
-              Code otherwise) {
-    if (typed != name && parse_number(typed) != id)
-        throw Refusal(otherwise, "The {} {} does not exist; the only one is {}", noun, typed, name);
-}
 
 std::string hex16(uint64_t value) { return fmt::format("{:016x}", value); }
 
@@ -46,71 +41,44 @@ Reply lssystem(Job& job, const Arguments& /*arguments*/) {
                              "tier1_flash_compressed_data_used", "tier_enterprise_compressed_data_used",
                              "tier_nearline_compressed_data_used", "total_reclaimable_capacity"})
         row.add_capacity(name, 0);
+    const std::vector<std::string> troubles = cluster_troubles(job);
+    row.add("cluster_status", troubles.empty() ? "online" : "degraded")
+        .add("cluster_status_detail", joined(troubles, "; "));
     add_reduction_fields(row);
     add_tiers(row, total);
     return Reply::details({row});
 }
 
-Reply lsnode(Job& job, const Arguments& arguments) {
-    if (arguments.operand())
-        check_is(arguments.object(), "node", node_id, job.settings.name, Code::no_such_object);
-    const System& system = job.config.system;
-    const std::vector<srp::PortConfig> ports = srp_ports(system, job.settings);
+Row port_row(const NodeInfo& node, uint64_t id, const std::string& portal, std::string_view transport) {
+    const SocketAddress address = SocketAddress::parse(portal);
+    const bool ipv4 = address.family() == AF_INET;
     Row row;
-    row.add("id", node_id)
-        .add("name", job.settings.name)
-        .add("WWNN", fmt::format("{:016X}", ioc_guid(system)))
-        .add("status", "online")
-        .add("IO_group_id", "0")
-        .add("IO_group_name", io_group_name)
-        .add("config_node", "yes")
-        .add("iscsi_name", target_name(system))
-        .add("srp_id_ext", hex16(ports.empty() ? srp_id_ext(0) : ports[0].id_ext))
-        .add("srp_ioc_guid", hex16(ioc_guid(system)))
-        .add("site_id", "")
-        .add("site_name", "");
-    if (wants_details(arguments))
-        row.add_capacity("cache_size", job.settings.cache_bytes).add("ups", yes_no(job.settings.ups));
-    return listing(arguments, {row});
-}
-
-Reply lsiogrp(Job& job, const Arguments& arguments) {
-    if (arguments.operand())
-        check_is(arguments.object(), "I/O group", 0, io_group_name, Code::no_such_object);
-    Row row;
-    row.add("id", "0")
-        .add("name", io_group_name)
-        .add("node_count", 1)
-        .add("vdisk_count", job.config.vdisks.size())
-        .add("host_count", job.config.hosts.size());
-    return listing(arguments, {row});
+    row.add("id", id)
+        .add("node_id", node.id)
+        .add("node_name", node.name)
+        .add("IP_address", ipv4 ? address.host() : "")
+        .add("IP_address_6", ipv4 ? "" : address.host())
+        .add("port", address.port())
+        .add("transport", transport)
+        .add("state", "configured")
+        .add("failover", "no")
+        .add("link_state", node.standing == "offline" ? "inactive" : "active")
+        .add("host", "yes");
+    // The operating system has these; a listener is only an address.
+    for (const char* name :
+         {"mask", "gateway", "MAC", "duplex", "speed", "adapter_location", "adapter_port_id"})
+        row.add(name, "");
+    return row;
 }
 
 Reply lsportip(Job& job, const Arguments& /*arguments*/) {
     std::vector<Row> rows;
-    const auto add = [&](const SocketAddress& listener, std::string_view transport) {
-        for (const SocketAddress& address : reachable_addresses(listener)) {
-            const bool ipv4 = address.family() == AF_INET;
-            Row& row = rows.emplace_back();
-            row.add("id", rows.size())
-                .add("node_id", node_id)
-                .add("node_name", job.settings.name)
-                .add("IP_address", ipv4 ? address.host() : "")
-                .add("IP_address_6", ipv4 ? "" : address.host())
-                .add("port", address.port())
-                .add("transport", transport)
-                .add("state", "configured")
-                .add("failover", "no")
-                .add("link_state", "active")
-                .add("host", "yes");
-            // The operating system has these; a listener is only an address.
-            for (const char* name :
-                 {"mask", "gateway", "MAC", "duplex", "speed", "adapter_location", "adapter_port_id"})
-                row.add(name, "");
-        }
-    };
-    for (const SocketAddress& listener : job.settings.iscsi) add(listener, "iscsi");
-    for (const rdma::Address& listener : job.settings.iser) add(listener.socket, "iser");
+    for (const NodeInfo& node : job.nodes()) {
+        const NodeProfile profile = job.profile(node.id);
+        uint64_t id = 0;
+        for (const std::string& portal : profile.iscsi) rows.push_back(port_row(node, ++id, portal, "iscsi"));
+        for (const std::string& portal : profile.iser) rows.push_back(port_row(node, ++id, portal, "iser"));
+    }
     return Reply::list(std::move(rows));
 }
 
@@ -143,27 +111,19 @@ Reply lsportsrp(Job& job, const Arguments& /*arguments*/) {
 
 }  // namespace
 
-void check_placement(const Job& job, const Arguments& arguments) {
-    for (const std::string& group : arguments.list("iogrp"))
-        check_is(group, "I/O group", 0, io_group_name, Code::unsuitable_object);
-    for (const std::string& node : arguments.list("node"))
-        check_is(node, "node", node_id, job.settings.name, Code::unsuitable_object);
-}
-
 Subject system_commands() {
     return {"System and ports",
             {
-                {"lssystem", "Show the system and its total capacities.", Role::monitor, {}, {}, lssystem},
-                {"lsnode",
-                 "List nodes, with the names by which hosts know them.",
+                {"lssystem",
+                 "Show the system and its total capacities. `cluster_status` is `degraded` while a node or "
+                 "etcd is missing.",
                  Role::monitor,
                  {},
-                 {"NODE", Need::optional},
-                 lsnode},
-                {"lsiogrp", "List I/O groups.", Role::monitor, {}, {"GROUP", Need::optional}, lsiogrp},
-                {"lsportip", "List the iSCSI and iSER portals.", Role::monitor, {}, {}, lsportip},
+                 {},
+                 lssystem},
+                {"lsportip", "List every node's iSCSI and iSER portals.", Role::monitor, {}, {}, lsportip},
                 {"lsportsrp",
-                 "List the SRP ports, with their logins and counters.",
+                 "List this node's SRP ports, with their logins and counters.",
                  Role::monitor,
                  {},
                  {},

@@ -1,5 +1,4 @@
 // Listing vdisks and where they lie.
-#include "cache/volume.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/commands/vdisks.h"
 
@@ -7,18 +6,17 @@ namespace svc::mgmt {
 namespace {
 
 struct VdiskView {
-    std::string_view status() const { return online ? "online" : "offline"; }
+    std::string_view status() const { return facts.online ? "online" : "offline"; }
     std::string_view type() const { return vdisk->image_mdisk != 0 ? "image" : "striped"; }
     std::string_view fast_write_state() const {
         if (vdisk->corrupt) return "corrupt";
-        return dirty_pages > 0 ? "not_empty" : "empty";
+        if (facts.serial == 0) return vdisk->may_be_dirty() && !group_drained ? "not_empty" : "empty";
+        return facts.dirty_pages > 0 ? "not_empty" : "empty";
     }
 
     const Vdisk* vdisk;
-    bool online;
-    uint64_t dirty_pages;
-    uint64_t read_hits;
-    uint64_t read_misses;
+    VdiskFacts facts;  // Empty if no node serves it, or says who does.
+    bool group_drained;
 };
 
 Row vdisk_row(const VdiskView& view, const Pool& pool) {
@@ -26,8 +24,8 @@ Row vdisk_row(const VdiskView& view, const Pool& pool) {
     Row row;
     row.add("id", vdisk.id)
         .add("name", vdisk.name)
-        .add("IO_group_id", "0")
-        .add("IO_group_name", io_group_name)
+        .add("IO_group_id", vdisk.io_group())
+        .add("IO_group_name", io_group_name(vdisk.io_group()))
         .add("status", view.status())
         .add("mdisk_grp_id", pool.id)
         .add("mdisk_grp_name", pool.name)
@@ -56,7 +54,8 @@ Row vdisk_row(const VdiskView& view, const Pool& pool) {
 
 void add_vdisk_details(Row& row, const VdiskView& view) {
     const Vdisk& vdisk = *view.vdisk;
-    row.add("preferred_node_id", node_id)
+    row.add("preferred_node_id", vdisk.node)
+        .add("owner_node_id", view.facts.owner != 0 ? std::to_string(view.facts.owner) : "")
         .add("formatted", yes_no(vdisk.image_mdisk == 0))
         .add("cache", vdisk.cached ? "readwrite" : "none")
         .add("sync_rate", "")
@@ -68,9 +67,9 @@ void add_vdisk_details(Row& row, const VdiskView& view) {
         .add("cloud_backup_enabled", "no")
         .add("block_size", vdisk.placement.block_bytes)
         .add("weight", vdisk.weight)
-        .add_capacity("dirty_capacity", view.dirty_pages * page_bytes)
-        .add("read_hits", view.read_hits)
-        .add("read_misses", view.read_misses);
+        .add_capacity("dirty_capacity", view.facts.dirty_pages * page_bytes)
+        .add("read_hits", view.facts.read_hits)
+        .add("read_misses", view.facts.read_misses);
 }
 
 Row copy_row(const VdiskView& view, const Pool& pool, const Mdisk* image) {
@@ -100,14 +99,32 @@ Row copy_row(const VdiskView& view, const Pool& pool, const Mdisk* image) {
     return row;
 }
 
+// For the groups that do not serve: whether etcd knows that the back end has all their writes.
+std::set<uint32_t> drained_groups(Job& job, const std::map<uint64_t, VdiskFacts>& served,
+                                  const Arguments& arguments) {
+    std::set<uint32_t> groups;
+    if (job.cluster() == nullptr || !job.cluster()->fault().empty()) return groups;
+    for (const Vdisk* vdisk : chosen(job.config.vdisks, arguments))
+        if (!served.contains(vdisk->serial)) groups.insert(vdisk->io_group());
+    try {
+        job.unlocked([&] {
+            std::erase_if(groups, [&](uint32_t io_group) {
+                return !job.cluster()->read_record(io_group).record.drained;
+            });
+        });
+    } catch (const Error&) {
+        groups.clear();
+    }
+    return groups;
+}
+
 Reply lsvdisk(Job& job, const Arguments& arguments) {
-    const auto views = job.on_shard_each(chosen(job.config.vdisks, arguments), [&](const Vdisk& vdisk) {
-        const cache::Volume& volume = job.storage().volume(vdisk.serial);
-        return VdiskView{&vdisk, volume.online(), volume.dirty_pages(), volume.read_hits(),
-                         volume.read_misses()};
-    });
+    auto facts = by_vdisk(survey_vdisks(job, arguments, Question::Topic::vdisks), &Report::vdisks);
+    std::erase_if(facts, [](const auto& entry) { return entry.second.owner == 0; });
+    const std::set<uint32_t> drained = drained_groups(job, facts, arguments);
     std::vector<Row> rows;
-    for (const VdiskView& view : views) {
+    for (const Vdisk* vdisk : chosen(job.config.vdisks, arguments)) {
+        const VdiskView view{vdisk, facts[vdisk->serial], drained.contains(vdisk->io_group())};
         const Pool& pool = job.config.pools.at(view.vdisk->pool);
         rows.push_back(vdisk_row(view, pool));
         if (!wants_details(arguments)) continue;
@@ -145,10 +162,17 @@ Reply lsvdiskextent(Job& job, const Arguments& arguments) {
 
 }  // namespace
 
+std::vector<Report> survey_vdisks(Job& job, const Arguments& arguments, Question::Topic topic) {
+    if (!arguments.operand()) return job.survey(job.nodes(), {topic});
+    const Vdisk& vdisk = job.config.vdisks.named(arguments.object(), Code::no_such_object);
+    return job.survey(job.nodes_in(vdisk.io_group()), {topic, vdisk.serial});
+}
+
 std::vector<Command> vdisk_listings() {
     return {
         {"lsvdisk",
-         "List vdisks, or show one and then its copy.",
+         "List vdisks, or show one and then its copy. One that no node serves is `offline`, and `not_empty` "
+         "unless its group is known to have drained.",
          Role::monitor,
          {},
          {"VDISK", Need::optional},

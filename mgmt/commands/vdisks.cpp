@@ -1,16 +1,17 @@
-// Making, changing and removing vdisks.
+// Making and changing vdisks.
 #include "mgmt/commands/vdisks.h"
 
-#include "cache/volume.h"
 #include "mgmt/commands/mdisks.h"
+#include "mgmt/commands/nodes.h"
 #include "mgmt/commands/subjects.h"
-#include "mgmt/events.h"
 
 namespace svc::mgmt {
 namespace {
 
 constexpr uint64_t max_vdisk_bytes = 256 * tib;
 constexpr uint64_t max_weight = 10'000;
+constexpr std::chrono::minutes drain_patience{5};
+constexpr std::chrono::seconds recovery_patience{30};
 
 std::array<uint8_t, 16> new_uid() {
     // NAA 6 and a locally administered company ID. The rest is random, so that not even a system that is
@@ -75,7 +76,6 @@ void make_striped(Job& job, Vdisk& vdisk, const Arguments& arguments) {
     vdisk.placement.stamp = SystemRandom().next() | 1;
     vdisk.placement = plan_growth(job, vdisk, arguments);
     job.commit(Transaction().put(vdisk));
-    job.space().allocator(vdisk.pool).claim(vdisk.placement);
 }
 
 void make_image(Job& job, Vdisk& vdisk, const Arguments& arguments) {
@@ -102,14 +102,14 @@ void make_image(Job& job, Vdisk& vdisk, const Arguments& arguments) {
 }
 
 Reply mkvdisk(Job& job, const Arguments& arguments) {
-    check_placement(job, arguments);
+    const uint32_t node = choose_node(job, arguments);
     const Pool& pool = job.use(job.config.pools.named(arguments.text("mdiskgrp")));
     Vdisk vdisk{job.new_object(job.config.vdisks, arguments), pool.serial, new_uid()};
+    vdisk.node = node;
     vdisk.placement.block_bytes = arguments.text_or("blocksize", "512") == "4096" ? 4096 : 512;
     vdisk.cached = arguments.text_or("cache", "readwrite") == "readwrite";
     apply_weight(vdisk, arguments);
     (arguments.text_or("vtype", "striped") == "image" ? make_image : make_striped)(job, vdisk, arguments);
-    job.on_shard([&] { job.scsi().add_disk(job.storage().add_vdisk(vdisk)); });
     return Reply::created("Virtual Disk", vdisk.id);
 }
 
@@ -119,153 +119,99 @@ Reply expandvdisksize(Job& job, const Arguments& arguments) {
     if (vdisk.image_mdisk != 0)
         throw Refusal(Code::unsuitable_object, "The vdisk {} is in image mode, so it has its mdisk's size",
                       vdisk.name);
-    const vdisk::Placement before = std::exchange(vdisk.placement, plan_growth(job, vdisk, arguments));
+    vdisk.placement = plan_growth(job, vdisk, arguments);
     job.commit(Transaction().put(vdisk));
-    job.space().allocator(vdisk.pool).release(before);
-    job.space().allocator(vdisk.pool).claim(vdisk.placement);
-    job.on_shard([&] {
-        job.storage().grow(vdisk);
-        job.scsi().disk_resized(vdisk.serial);
-    });
     return {};
 }
 
-// Waits for one of a volume's own operations.
-Status await(Job& job, const Vdisk& vdisk,
-             const std::function<void(cache::Volume&, cache::Volume::Done)>& start) {
-    Status result = Status::ok;
-    job.start_and_wait([&](Pending& pending) {
-        start(job.storage().volume(vdisk.serial), [&result, done = pending.add()](Status status) {
-            result = status;
-            done();
-        });
-    });
-    return result;
+[[noreturn]] void refuse_to_uncache(const Vdisk& vdisk, const std::string& failure) {
+    throw Error("The cache of {} cannot be drained ({}), so it stays on; mend the back end first", vdisk.name,
+                failure);
 }
 
-void set_cached(Job& job, const Vdisk& vdisk, bool cached) {
-    const Status status =
-        await(job, vdisk, [cached](cache::Volume& volume, auto done) { volume.set_cached(cached, done); });
-    if (status != Status::ok)
-        throw Error("The cache of {} cannot be drained ({}), so it stays on; mend the back end first",
-                    vdisk.name, describe(status));
-    job.on_shard([&] { job.scsi().disk_cache_mode_changed(vdisk.serial); });
+// Its nodes were told by the commit, and answer a drain only once they have done as they were told.
+void finish_uncaching(Job& job, const Vdisk& committed) {
+    std::optional<std::string> failure = drain(job, committed);
+    if (!failure)
+        for (const Report& report :
+             job.survey(job.nodes_in(committed.io_group()), {Question::Topic::vdisks, committed.serial}))
+            if (std::ranges::any_of(report.vdisks, &VdiskFacts::has_write_cache))
+                failure = "it failed at first";
+    Vdisk vdisk = take_again(job, committed);
+    if (!std::exchange(vdisk.draining, false)) return;
+    vdisk.cached = failure.has_value();
+    job.commit(Transaction().put(vdisk));
+    if (!failure) return;
+    job.conclude();
+    refuse_to_uncache(vdisk, *failure);
 }
 
 Reply chvdisk(Job& job, const Arguments& arguments) {
     arguments.require_some_option();
     Vdisk vdisk = job.take(job.config.vdisks.named(arguments.object()));
-    const bool was_cached = vdisk.cached;
-    if (arguments.has("cache")) vdisk.cached = arguments.text("cache") == "readwrite";
-    apply_name(vdisk, job.config.vdisks, arguments);
-    apply_weight(vdisk, arguments);
-    // The store must say "cached" for as long as there can be dirty data.
-    const bool turns_off = was_cached && !vdisk.cached;
-    if (turns_off) set_cached(job, vdisk, false);
-    try {
-        job.config.vdisks.check_name(vdisk.name, vdisk.serial);  // Again, after the wait.
-        job.commit(Transaction().put(vdisk));
-    } catch (const Error&) {
-        if (turns_off) set_cached(job, vdisk, true);
-        throw;
+    const auto apply_options = [&] {
+        apply_name(vdisk, job.config.vdisks, arguments);
+        apply_weight(vdisk, arguments);
+    };
+    apply_options();
+    const bool turns_off = vdisk.may_be_dirty() && arguments.text_or("cache", "") == "none";
+    if (turns_off) {
+        if (const auto failure = drain(job, job.config.vdisks.at(vdisk.serial)))
+            refuse_to_uncache(vdisk, *failure);
+        vdisk = take_again(job, vdisk);
+        apply_options();
     }
-    job.on_shard([&] { job.storage().volume(vdisk.serial).set_weight(vdisk.weight); });
-    if (!was_cached && vdisk.cached) set_cached(job, vdisk, true);
+    if (arguments.has("cache")) {
+        vdisk.cached = arguments.text("cache") == "readwrite";
+        vdisk.draining = turns_off;
+    }
+    job.commit(Transaction().put(vdisk));
+    if (turns_off) finish_uncaching(job, vdisk);
     return {};
 }
 
 Reply recovervdisk(Job& job, const Arguments& arguments) {
     Vdisk vdisk = job.take(job.config.vdisks.named(arguments.object()));
-    if (!std::exchange(vdisk.corrupt, false)) return {};
-    job.commit(Transaction().put(vdisk));
-    job.on_shard([&] { job.storage().volume(vdisk.serial).set_corrupt(false); });
-    job.events.clear(vdisk_corrupt, {EventObject::Type::vdisk, vdisk.serial});
-    job.events.raise(vdisk_recovered, {EventObject::Type::vdisk, vdisk.serial}, "");
-    return {};
-}
-
-void drain_image(Job& job, const Vdisk& vdisk) {
-    const Status status = await(job, vdisk, [](cache::Volume& volume, auto done) { volume.drain(done); });
-    if (status != Status::ok)
-        throw Error(
-            "The cache holds writes that the mdisk of {} cannot take ({}); mend it, or give -discardimage to "
-            "lose them",
-            vdisk.name, describe(status));
-}
-
-void for_each_lun(const Job& job, const Vdisk& vdisk,
-                  const std::function<void(uint64_t host, uint32_t lun)>& visit) {
-    for (const Mapping& mapping : job.config.mappings_to(vdisk))
-        for (const Host* host : job.config.hosts_of(mapping.owner)) visit(host->serial, mapping.lun);
-}
-
-// The mdisk must hold every acknowledged write before the removal is stored, since a crash after that drops
-// the cache's. The first drain spares hosts a removal that is bound to fail.
-void hand_back(Job& job, const Vdisk& vdisk, bool discard) {
-    const Mdisk mdisk = as_unmanaged(job.take(job.config.mdisks.at(vdisk.image_mdisk)));
-    if (vdisk.corrupt && !discard)
-        throw Refusal(Code::unsuitable_object,
-                      "The vdisk {} may have lost writes, which its mdisk would not show; accept that with "
-                      "recovervdisk, or give -discardimage",
-                      vdisk.name);
-    if (!discard) drain_image(job, vdisk);
-    job.start_and_wait([&](Pending& pending) {
-        for_each_lun(job, vdisk,
-                     [&](uint64_t host, uint32_t lun) { job.scsi().unmap(host, lun, pending.add()); });
-    });
-    try {
-        if (!discard) drain_image(job, vdisk);
-        Transaction transaction;
-        erase_vdisk(transaction, job.config, vdisk);
-        job.commit(transaction.put(mdisk));
-    } catch (const Error&) {
-        job.on_shard([&] {
-            for_each_lun(job, vdisk,
-                         [&](uint64_t host, uint32_t lun) { job.scsi().map(host, lun, vdisk.serial); });
-        });
-        throw;
+    if (abandon_absent_nodes(job, vdisk.io_group())) {
+        // The group first records what that has cost, which may mark this vdisk too.
+        const auto serves = [&] {
+            return std::ranges::count(job.nodes_in(vdisk.io_group()), "online", &NodeInfo::standing) > 0;
+        };
+        if (!job.await(serves, recovery_patience))
+            throw Error(
+                "The missing cache was given up, but {} does not serve yet; see lsnode, and run this again",
+                io_group_name(vdisk.io_group()));
+        vdisk = take_again(job, vdisk);
     }
-    tear_down(job, {vdisk});
-    release(job, {mdisk});
-}
-
-Reply rmvdisk(Job& job, const Arguments& arguments) {
-    const Vdisk vdisk = job.take(job.config.vdisks.named(arguments.object()));
-    job.use(job.config.pools.at(vdisk.pool));
-    if (!job.config.mappings_to(vdisk).empty() && !arguments.has("force") &&
-        !arguments.has("removehostmappings"))
-        throw Refusal(Code::vdisk_in_use, "The vdisk {} is mapped to a host; unmap it, or give -force",
-                      vdisk.name);
-    if (vdisk.image_mdisk != 0) {
-        hand_back(job, vdisk, arguments.has("discardimage"));
-        return {};
-    }
-    Transaction transaction;
-    erase_vdisk(transaction, job.config, vdisk);
-    job.commit(transaction);
-    tear_down(job, {vdisk});
+    if (std::exchange(vdisk.corrupt, false)) job.commit(Transaction().put(vdisk));
     return {};
 }
 
 }  // namespace
 
-void erase_vdisk(Transaction& transaction, const Configuration& config, const Vdisk& vdisk) {
-    for (const Mapping& mapping : config.mappings_to(vdisk)) transaction.erase(mapping);
-    transaction.changes.push_back({DiskState::kind, vdisk.serial});
-    transaction.erase(vdisk);
+std::optional<std::string> drain(Job& job, const Vdisk& vdisk) {
+    const Question question{Question::Topic::drain, vdisk.serial};
+    const uint32_t io_group = vdisk.io_group();
+    job.conclude();
+    std::optional<std::string> failure = fmt::format("no node of {} serves it", io_group_name(io_group));
+    for (const NodeInfo& node : job.nodes_in(io_group)) {
+        if (node.standing == "offline") continue;
+        Report report;
+        try {
+            report = job.ask(node.id, question, drain_patience);
+        } catch (const Error&) {
+            continue;  // If it was the owner, no other node will say that it is.
+        }
+        if (!report.failure.empty()) return report.failure;
+        if (std::ranges::count(report.vdisks, node.id, &VdiskFacts::owner) > 0) failure.reset();
+    }
+    return failure;
 }
 
-void tear_down(Job& job, const std::vector<Vdisk>& vdisks) {
-    job.start_and_wait([&](Pending& pending) {
-        for (const Vdisk& vdisk : vdisks) job.scsi().remove_disk(vdisk.serial, pending.add());
-    });
-    job.start_and_wait([&](Pending& pending) {
-        for (const Vdisk& vdisk : vdisks) job.storage().remove_vdisk(vdisk.serial, pending.add());
-    });
-    for (const Vdisk& vdisk : vdisks) {
-        job.space().allocator(vdisk.pool).release(vdisk.placement);
-        job.events.forget_object(vdisk.serial);  // What its last requests raised.
-    }
+Vdisk take_again(Job& job, const Vdisk& vdisk) {
+    job.lock_cluster();
+    if (const Vdisk* now = job.config.vdisks.find(vdisk.serial)) return *now;
+    throw Refusal(Code::unsuitable_object, "The vdisk {} was removed meanwhile", vdisk.name);
 }
 
 Subject vdisk_commands() {
@@ -289,8 +235,10 @@ Subject vdisk_commands() {
               cache,
               {"blocksize", "512|4096", "By default 512, or in image mode the mdisk's own."},
               weight,
-              {"node", "NODE", "The node that serves it; there is one."},
-              {"iogrp", "GROUP", "The I/O group; there is one."}},
+              {"node", "NODE",
+               "The node that serves it when it can; by default the one with the fewest vdisks."},
+              {"iogrp", "GROUP",
+               "The I/O group whose nodes show it; by default the one with the fewest vdisks."}},
              {},
              mkvdisk},
             {"chvdisk",
@@ -307,8 +255,21 @@ Subject vdisk_commands() {
               {"mdisk", "MDISK:...", "Where to take the space."}},
              {"VDISK"},
              expandvdisksize},
+            {"movevdisk",
+             "Give a vdisk to another node, and wait until that has it. Within an I/O group hosts see no "
+             "error. "
+             "In another group it keeps its data, mappings and reservations, but hosts lose their paths to "
+             "it "
+             "until they rescan.",
+             Role::administrator,
+             {{"node", "NODE", "Its new preferred node."}, {"iogrp", "GROUP", "Its new I/O group."}},
+             {"VDISK"},
+             movevdisk},
             {"recovervdisk",
-             "Accept that a vdisk has lost writes, and bring it online. It does nothing unless "
+             "Accept that a vdisk has lost writes, and bring it online. If its I/O group waits for a node "
+             "that "
+             "is away, that node's cache is given up, for all the group's vdisks. Otherwise it does nothing "
+             "unless "
              "`fast_write_state` is `corrupt`.",
              Role::administrator,
              {},
@@ -316,11 +277,13 @@ Subject vdisk_commands() {
              recovervdisk},
             {"rmvdisk",
              "Remove a vdisk. A striped one's data is gone; in image mode the mdisk is handed back with "
-             "every write on it.",
+             "every write on it. Its space is free once its I/O group has let go of it.",
              Role::administrator,
              {{"force", "", "Even if it is mapped."},
               {"removehostmappings", "", "The same."},
-              {"discardimage", "", "In image mode: throw away the writes that are still in the cache."}},
+              {"discardimage", "",
+               "In image mode: throw away the writes that are still in the cache, also those of a removal "
+               "that is stuck."}},
              {"VDISK"},
              rmvdisk},
         }};

@@ -1,10 +1,13 @@
 // The node's process: its command line, its signals and its exit.
 #include <getopt.h>
+#include <sys/prctl.h>
+#include <unistd.h>
 
 #include <array>
 #include <atomic>
 #include <csignal>
 #include <cstdio>
+#include <cstring>
 #include <optional>
 
 #include "core/error.h"
@@ -24,7 +27,8 @@ Runs a storage node in the foreground, and logs to standard error. Manage it wit
   --reference PAGE   print a page of the manual: commands or state-machines
   --version, --help
 
-SIGTERM and SIGINT drain the cache and exit. SIGPWR saves the cache in state_dir and exits.
+SIGTERM and SIGINT hand the vdisks to the partner, drain the cache and exit. SIGPWR, or a second of
+those, saves the cache in state_dir and exits.
 )";
 
 struct CommandLine {
@@ -62,68 +66,136 @@ CommandLine parse_command_line(int count, char** words) {
     return line;
 }
 
-// Threads inherit the mask, so this comes before the first.
+// Threads inherit the mask, so this comes before the first. A restart keeps it, and with it what is pending.
 sigset_t take_signals() {
     std::signal(SIGPIPE, SIG_IGN);
     std::signal(SIGXFSZ, SIG_IGN);
     sigset_t signals;
     sigemptyset(&signals);
-    for (const int number : {SIGTERM, SIGINT, SIGPWR, SIGHUP}) sigaddset(&signals, number);
+    for (const int number : {SIGTERM, SIGINT, SIGPWR, SIGHUP, SIGRTMIN}) sigaddset(&signals, number);
     pthread_sigmask(SIG_BLOCK, &signals, nullptr);
     return signals;
 }
 
-// True if the signal says that power is failing.
-bool wait_for_stop(const sigset_t& signals) {
-    int number = 0;
-    while (sigwait(&signals, &number) == 0 && number == SIGHUP)
-        log::info("ignoring SIGHUP; restart the node to read its configuration file again");
-    return number == SIGPWR;
-}
+// The node lives its life on a thread of its own, where any step may take long. The main thread only waits
+// for signals, so that it can always save the cache at once.
+class Supervisor {
+public:
+    Supervisor(const Settings& settings, char** words)
+        : settings_(settings),
+          words_(words),
+          node_(settings, {.stop = [this](const std::string& failure) { stop(failure); },
+                           .restart = [this] { report(Outcome::deposed); }}) {}
 
-// True if the cache was drained. A drain can take long, and SIGPWR cuts it short.
-bool drain(Node& node, std::optional<ControlServer>& control, const sigset_t& signals) {
-    enum class Outcome : uint8_t { unknown, drained, dirty };
-    static std::atomic<Outcome> outcome = Outcome::unknown;
-    std::thread stopper([&node, &control, waiter = pthread_self()] {
+    int run() {
+        std::thread life([this] { live(); });
+        const bool drained = wait_for_end();
+        try {
+            node_.halt(drained);
+        } catch (const Error& error) {
+            stop(error.what());
+        }
+        const std::string failure = failures();
+        failure.empty() ? log::info("stopped") : log::error("{}", failure);
+        const int status = failure.empty() ? EXIT_SUCCESS : EXIT_FAILURE;
+        if (drained) life.join();
+        if (drained && !settings_.clustered()) return status;
+        node_.flush_events();
+        log_writer_.reset();
+        std::_Exit(status);  // Requests may still be in flight, so nothing may be destroyed.
+    }
+
+private:
+    enum class Outcome : uint8_t { unknown, drained, dirty, deposed };
+
+    void live() {
+        std::optional<ControlServer> control;
+        try {
+            node_.start();
+            control.emplace(node_.control_socket(),
+                            [this](const auto& words) { return node_.execute(words); });
+            log::info("{} is ready; svcctl reaches it at {}", settings_.name, node_.control_socket());
+            std::unique_lock lock(mutex_);
+            stop_asked_.wait(lock, [this] { return stopping_.load(); });
+            log::info("stopping; draining the cache");
+        } catch (const Error& error) {
+            stop(error.what());
+        }
+        node_.leave_group();
         control.reset();
-        outcome = node.quiesce() ? Outcome::drained : Outcome::dirty;
-        pthread_kill(waiter, SIGINT);
-    });
-    bool power_failing = false;
-    while (outcome == Outcome::unknown && !power_failing) power_failing = wait_for_stop(signals);
-    power_failing ? stopper.detach() : stopper.join();
-    return !power_failing && outcome == Outcome::drained;
-}
+        report(node_.quiesce() ? Outcome::drained : Outcome::dirty);
+    }
 
-int serve(const Settings& settings) {
-    const sigset_t signals = take_signals();
-    std::optional<log::Writer> log_writer(std::in_place);
-    Node node(settings);
-    std::optional<ControlServer> control;
-    std::string failure;
-    bool power_failing = false;
-    try {
-        node.start();
-        control.emplace(node.control_socket(), [&node](const auto& words) { return node.execute(words); });
-        log::info("{} is ready; svcctl reaches it at {}", settings.name, node.control_socket());
-        power_failing = wait_for_stop(signals);
-        log::info("{}",
-                  power_failing ? "power is failing; saving the cache" : "stopping; draining the cache");
-    } catch (const Error& error) {
-        failure = error.what();
+    void stop(const std::string& failure) {
+        const std::lock_guard lock(mutex_);
+        if (!failure.empty()) failure_ += (failure_.empty() ? "" : "; and ") + failure;
+        stopping_ = true;
+        stop_asked_.notify_one();
     }
-    const bool drained = !power_failing && drain(node, control, signals);
-    try {
-        node.halt(drained);
-    } catch (const Error& error) {
-        failure += (failure.empty() ? "" : "; and ") + std::string(error.what());
+
+    std::string failures() {
+        const std::lock_guard lock(mutex_);
+        return failure_;
     }
-    failure.empty() ? log::info("stopped") : log::error("{}", failure);
-    const int status = failure.empty() ? EXIT_SUCCESS : EXIT_FAILURE;
-    if (drained) return status;
-    log_writer.reset();
-    std::_Exit(status);  // Requests are still in flight, so nothing may be destroyed.
+
+    void report(Outcome outcome) {
+        outcome_ = outcome;
+        pthread_kill(main_thread_, SIGRTMIN);
+    }
+
+    // True if the cache was drained.
+    bool wait_for_end() {
+        bool signalled = false;
+        while (true) {
+            // One that is deposed again and again must not spin.
+            const bool may_restart = std::chrono::steady_clock::now() - started_ > std::chrono::seconds(1);
+            const Outcome outcome = outcome_;
+            if (outcome == Outcome::deposed && may_restart && !stopping_) restart();
+            if (outcome != Outcome::unknown && stopping_) return outcome == Outcome::drained;
+            constexpr timespec soon{.tv_nsec = 50'000'000};
+            const int number =
+                sigtimedwait(&signals_, nullptr, outcome == Outcome::deposed ? &soon : nullptr);
+            if (number == SIGHUP)
+                log::info("ignoring SIGHUP; restart the node to read its configuration file again");
+            if (number != SIGPWR && number != SIGTERM && number != SIGINT) continue;
+            if (number == SIGPWR || std::exchange(signalled, true)) {
+                log::info("{}; saving the cache",
+                          number == SIGPWR ? "power is failing" : "told again to stop");
+                return false;
+            }
+            stop("");
+        }
+    }
+
+    // To the next run this is a crash. The cache's file stays locked until the kernel has ended our reads.
+    void restart() {
+        node_.flush_events();
+        log_writer_.reset();
+        close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);  // Libraries have opened some.
+        execv("/proc/self/exe", words_);
+        const int cause = errno;
+        log_writer_.emplace();
+        stop(fmt::format("cannot restart: {}", errno_text(cause)));
+    }
+
+    const Settings& settings_;
+    char** const words_;
+    const sigset_t signals_ = take_signals();
+    const pthread_t main_thread_ = pthread_self();
+    const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+    std::optional<log::Writer> log_writer_{std::in_place};
+
+    std::mutex mutex_;
+    std::condition_variable stop_asked_;
+    std::atomic<bool> stopping_ = false;
+    std::string failure_;
+    std::atomic<Outcome> outcome_ = Outcome::unknown;
+    Node node_;
+};
+
+int serve(const Settings& settings, char** words) {
+    prctl(PR_SET_NAME, basename(words[0]));  // After a restart it would be "exe".
+    return Supervisor(settings, words).run();
 }
 
 }  // namespace
@@ -133,7 +205,7 @@ int main(int count, char** words) {
     using namespace svc::mgmt;
     try {
         const CommandLine line = parse_command_line(count, words);
-        if (line.text.empty() && !line.check) return serve(read_settings(line.config));
+        if (line.text.empty() && !line.check) return serve(read_settings(line.config), words);
         fmt::print("{}", line.text.empty() ? settings_summary(read_settings(line.config)) : line.text);
         return EXIT_SUCCESS;
     } catch (const std::exception& error) {

@@ -1,0 +1,93 @@
+// What only a running node knows or can do. A command puts the same questions to its own node and to others.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "mgmt/reconciler.h"
+
+namespace svc::mgmt {
+
+struct Question {
+    // The numbers go between nodes.
+    enum class Topic : uint8_t {
+        vdisks,
+        logins,
+        candidates,
+        reservations,
+        mdisk,
+        drain,
+        clear_reservations,
+        stop
+    };
+
+    Topic topic = Topic::vdisks;
+    uint64_t subject = 0;  // A serial; or 0, for all the vdisks of the node's group.
+};
+
+struct VdiskFacts {
+    uint64_t serial = 0;
+    uint32_t owner = 0;
+    bool online = false;
+    bool has_write_cache = false;
+    uint64_t dirty_pages = 0;
+    uint64_t read_hits = 0;
+    uint64_t read_misses = 0;
+};
+
+struct VdiskReservations {
+    uint64_t serial = 0;
+    uint32_t owner = 0;
+    scsi::ReservationView view;
+};
+
+// Only what was asked for is filled in.
+struct Report {
+    uint32_t node = 0;
+    std::vector<VdiskFacts> vdisks;  // After a drain, too.
+    std::vector<VdiskReservations> reservations;
+    std::vector<scsi::HostPort> logins;
+    std::vector<scsi::Candidate> candidates;  // Their `last_seen` is the time since.
+    bool mdisk_online = false;
+    std::string failure;
+};
+
+// Of each vdisk, what its owner says, or else what the other node does.
+template <class T>
+std::map<uint64_t, T> by_vdisk(const std::vector<Report>& reports, std::vector<T> Report::*list) {
+    std::map<uint64_t, T> best;
+    for (const Report& report : reports)
+        for (const T& each : report.*list)
+            if (each.owner == report.node || !best.contains(each.serial)) best[each.serial] = each;
+    return best;
+}
+
+class Reporter {
+public:
+    Reporter(const Reconciler::Surroundings& surroundings, const Reconciler& reconciler, uint32_t node)
+        : with_(surroundings), reconciler_(reconciler), node_(node) {}
+
+    // For any thread but the shard, with no lock held. It may wait for the back end.
+    Report answer(const Question& question) const;
+
+private:
+    void for_each_vdisk(uint64_t only,
+                        const std::function<void(uint64_t, const Reconciler::Held&)>& visit) const;
+    void add_facts(Report& report, uint64_t only) const;
+    void add_reservations(Report& report, uint64_t only) const;
+    std::string drain(uint64_t serial) const;
+    std::string clear_reservations(uint64_t serial) const;
+
+    const Reconciler::Surroundings with_;
+    const Reconciler& reconciler_;
+    const uint32_t node_;
+};
+
+// For Question and Report. `decode` throws Error.
+template <class T>
+std::string encode(const T& message);
+template <class T>
+T decode(const std::string& text);
+
+}  // namespace svc::mgmt

@@ -1,0 +1,64 @@
+// Questions and reports as they go between nodes.
+#include "core/error.h"
+#include "mgmt/archive.h"
+#include "mgmt/report.h"
+
+namespace svc::mgmt {
+namespace archive {
+
+void describe(Archive& field, scsi::HostPort& port);
+
+void describe(Archive& field, Question& question) {
+    field("topic", question.topic)("subject", question.subject);
+}
+
+// The keys are short so that 10,000 fit in one answer.
+void describe(Archive& field, VdiskFacts& facts) {
+    field("s", facts.serial)("o", facts.owner)("u", facts.online)("c", facts.has_write_cache);
+    field("d", facts.dirty_pages)("h", facts.read_hits)("m", facts.read_misses);
+}
+
+void describe(Archive& field, scsi::Registrant& registrant) {
+    scsi::InitiatorPort& port = registrant.initiator;
+    field("protocol", port.protocol)("name", port.name)("isid", port.isid);
+    field("port", registrant.relative_port)("key", registrant.key)("holder", registrant.holder);
+}
+
+void describe(Archive& field, VdiskReservations& each) {
+    field("serial", each.serial)("owner", each.owner)("type", each.view.type);
+    field("registrants", each.view.registrants);
+}
+
+void describe(Archive& field, scsi::Candidate& candidate) {
+    field("port", candidate.port)("address", candidate.address);
+    field("attempts", candidate.attempts)("age", candidate.last_seen);
+}
+
+void describe(Archive& field, Report& report) {
+    field("node", report.node)("vdisks", report.vdisks)("reservations", report.reservations);
+    field("logins", report.logins)("candidates", report.candidates)("failure", report.failure);
+    field("mdisk_online", report.mdisk_online);
+}
+
+}  // namespace archive
+
+template <class T>
+std::string encode(const T& message) {
+    return archive::to_text(message);
+}
+
+template <class T>
+T decode(const std::string& text) {
+    try {
+        return archive::from_text<T>(text);
+    } catch (const archive::Json::exception&) {
+        throw Error("another node's message cannot be read; run the same svcnode on all nodes");
+    }
+}
+
+template std::string encode<Question>(const Question&);
+template std::string encode<Report>(const Report&);
+template Question decode<Question>(const std::string&);
+template Report decode<Report>(const std::string&);
+
+}  // namespace svc::mgmt
