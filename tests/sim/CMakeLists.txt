@@ -1,0 +1,31 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(sim OBJECT ${sources})
+target_link_libraries(sim PUBLIC svc_group svc_vdisk svc_backend test_support)
+target_link_options(sim INTERFACE LINKER:--wrap=mmap,--wrap=madvise,--wrap=posix_fallocate,--wrap=fsync)
+
+add_executable(svcsim)
+target_link_libraries(svcsim PRIVATE sim)
+
+# plant(NAME FILE RIGHT WRONG): svcsim_NAME is svcsim with a copy of FILE in which RIGHT is replaced by WRONG.
+function(plant name file right wrong)
+  set(source ${CMAKE_SOURCE_DIR}/${file})
+  set(copy ${CMAKE_CURRENT_BINARY_DIR}/planted/${name}.cpp)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+  file(READ ${source} text)
+  string(REPLACE "${right}" "${wrong}" changed "${text}")
+  if(changed STREQUAL text)
+    set(changed "#error \"The text that this bug replaces is gone from ${file}; update tests/sim/CMakeLists.txt.\"\n")
+  endif()
+  file(WRITE ${copy}.new "${changed}")
+  file(COPY_FILE ${copy}.new ${copy} ONLY_IF_DIFFERENT)
+  # The linker then has no use for the library's own object.
+  add_executable(svcsim_${name} ${copy})
+  target_link_libraries(svcsim_${name} PRIVATE sim)
+endfunction()
+
+plant(early_ack cache/outbox.cpp "io.progress.sequence = sent_;\n        unacked_.push_back(unsent_.pop_front());"
+      "io.progress.sequence = 0; unacked_.push_back(unsent_.pop_front()); let_out();")
+plant(stale_destage cache/write_back_runs.cpp "return enqueue(*kept);" "return mark_clean(*kept);")
+plant(no_fence mgmt/group/membership.cpp "around_.environment.fence_partner();" "{}")
+plant(lost_refund cache/mirror.cpp "link_.room().sched_signal_n(Link::max_data_bytes - count * page_bytes);" "")
+plant(no_lease mgmt/group/membership_pairing.cpp "lease.set(grants_.held_until())" "lease.set(Lease::forever)")

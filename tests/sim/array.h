@@ -1,0 +1,90 @@
+// The disks that both nodes share, and the cables to them. It lives outside the nodes, so a write can land long
+// after its sender has given it up, or died.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <unordered_map>
+
+#include "drivers/backend/registry.h"
+#include "tests/sim/oracle.h"
+#include "tests/sim/plan.h"
+
+namespace svc::sim {
+
+class ArrayPath;
+
+// A sector is kept as its word or, if it has none, as a number in a table of whole sectors.
+class Medium {
+public:
+    static uint64_t encode(const std::byte* sector);
+    static void decode(uint64_t word, std::byte* sector);
+
+    uint64_t read(uint64_t sector) const;
+    uint64_t read_stable(uint64_t sector) const;
+    void write(uint64_t sector, uint64_t word, bool stable);
+    void flush() { replaced_.clear(); }
+    void lose_power();
+
+private:
+    static constexpr size_t chunk_sectors = 512;
+    std::vector<std::vector<uint64_t>> chunks_;
+    std::map<uint64_t, uint64_t> replaced_;  // By writes that are only in the array's cache.
+};
+
+struct Login {
+    ArrayPath* path = nullptr;
+    uint64_t port = 0;  // What a registration belongs to.
+    uint32_t aborts = 0;  // Each ends the commands that the disk holds for it.
+    bool attention = false;
+    bool closed_by_node = false;
+    bool ended_by_array = false;
+    bool replaced = false;  // By a new login of its port, so nothing more of it arrives.
+};
+
+struct Disk {
+    std::string wwid;
+    Medium medium;
+    backend::Limits limits;
+    bool reserved = false;
+    std::map<uint64_t, uint64_t> keys;  // By port.
+    std::deque<Login> logins;
+};
+
+struct Cable {
+    enum class State : uint8_t { up, stalled, cut };
+
+    uint32_t number = 0;  // Among its node's.
+    State state = State::up;
+    std::vector<Action> stuck;
+};
+
+class Array {
+public:
+    static constexpr uint64_t disk_sectors = (96 << 20) / sector_bytes;
+
+    Array(const Plan& seed_plan, Oracle& judge);
+
+    // Mdisks' serials count from 1.
+    Disk& disk(uint64_t serial) { return disks_.at(serial - 1); }
+    backend::MdiskRecord record(uint64_t serial);
+    std::unique_ptr<backend::PathSource> paths_for(Process& process);
+
+    // What is stuck in a cable arrives when it comes up, even from logins that have long been given up.
+    void set_cable(uint32_t node, uint32_t number, Cable::State state);
+    // Every login ends, and writes that were never answered may be undone.
+    void lose_power(bool keeps_reservations);
+
+    const Plan& plan;
+    Oracle& oracle;
+    uint64_t error_odds = 0;   // Against a command's failing, or 0.
+    uint64_t lag_odds = 0;     // Against a disk's holding a write for seconds, or 0.
+    Nanos extra_delay = 0;
+
+private:
+    std::deque<Disk> disks_;
+    std::array<std::array<Cable, 2>, 2> cables_;
+};
+
+}  // namespace svc::sim

@@ -1,0 +1,111 @@
+// HostCommand: what a status means for the model.
+#include "tests/sim/audit.h"
+#include "tests/sim/host_command.h"
+#include "tests/support/scsi_command.h"
+#include "tests/sim/stamp.h"
+
+namespace svc::sim {
+namespace {
+
+using Kind = Order::Kind;
+
+const Counter sectors_read("commands", "reads checked");
+const Counter swaps("commands", "COMPARE AND WRITE that wrote");
+const Counter conflicts("commands", "writes refused by a reservation");
+
+}  // namespace
+
+bool HostCommand::is_vdisk_in_place() const {
+    const Configuration& configuration = site_.etcd.configuration();
+    const auto found = configuration.find(order.vdisk);
+    // A node may hear of a new vdisk long after its partner.
+    return found != configuration.end() && found->second.fate == VdiskRecord::Fate::stays &&
+           found->second.tenure == tenure_ && tenure_ <= site_.plan.vdisks;
+}
+
+void HostCommand::give_up() {
+    if (write_ == 0) return;
+    History::Write& write = (order.changes_data() ? model_.sectors : model_.reservations).writes[write_];
+    if (write.acknowledged == never) write.given_up = std::min(write.given_up, next_tick());
+}
+
+void HostCommand::judge() {
+    if (result != Result::good) give_up();
+    if (order.changes_data()) return judge_write();
+    if (result != Result::good) return;
+    if (order.kind == Kind::flush) return judge_flush();
+    if (order.kind != Kind::read) return judge_reservations();
+
+    if (words_.size() != order.count) fail("{} got its status without all its data", describe());
+    sectors_read();
+    const Tick end = next_tick();
+    for (uint32_t i = 0; i < order.count; ++i) {
+        add_to_hash(words_[i]);
+        model_.observe(order.first + i, words_[i], start_, end, "a host");
+    }
+}
+
+void HostCommand::judge_write() {
+    History& history = model_.sectors;
+    const History& reservations = model_.reservations;
+    if (result == Result::conflict) {
+        conflicts();
+        if (!reservations.may_be(paths, 1, start_) || !reservations.may_be(session_.path, 0, start_))
+            fail("stale reservation: {} met a conflict that it should not have", describe());
+    }
+    if (result == Result::miscompare) {
+        history.writes[write_].refused = true;
+        if (!history.may_differ_from(order.first, expected_, start_))
+            fail("stale data: {} did not find {}{}", describe(), expected_, history.describe(order.first));
+    }
+    if (result != Result::good) return;
+
+    if (!reservations.may_be(paths, 0, start_) && !reservations.may_differ_from(session_.path, 0, start_))
+        fail("stale reservation: {} got past one", describe());
+    if (order.kind == Kind::compare_and_write) {
+        swaps();
+        model_.observe(order.first, Stamp{order.vdisk, order.first, expected_}.word(), start_, next_tick(),
+                       "a COMPARE AND WRITE");
+        if (expected_ != 0 && !model_.swapped.emplace(order.first, expected_).second)
+            fail("{} is the second to replace {}{}", describe(), expected_, history.describe(order.first));
+    }
+    History::Write& write = history.writes[write_];
+    write.acknowledged = next_tick();
+
+    const auto found = site_.etcd.configuration().find(order.vdisk);
+    if (found == site_.etcd.configuration().end() || found->second.fate == VdiskRecord::Fate::ends) return;
+    const VdiskRecord& vdisk = found->second;
+    write.durable = !vdisk.cached || order.kind == Kind::unmap || order.kind == Kind::write_atomic ||
+                    (order.kind == Kind::write_fua && !site_.plan.ups);
+    if (order.kind == Kind::unmap) return;
+    write.durable ? check_stable(site_, vdisk, write_)
+                  : check_safe(site_, vdisk, write_, site_.etcd.record().epoch == epoch_);
+}
+
+void HostCommand::judge_flush() {
+    const auto found = site_.etcd.configuration().find(order.vdisk);
+    if (site_.plan.ups || found == site_.etcd.configuration().end() || found->second.fate == VdiskRecord::Fate::ends)
+        return;
+    std::vector<History::Write>& writes = model_.sectors.writes;
+    for (uint32_t write = 0; write < writes.size(); ++write)
+        if (writes[write].acknowledged < start_ && !std::exchange(writes[write].durable, true) && writes[write].value != 0)
+            check_stable(site_, found->second, write);
+}
+
+void HostCommand::judge_reservations() {
+    if (write_ != 0) {
+        model_.reservations.writes[write_].acknowledged = next_tick();
+        return;
+    }
+    const uint64_t bytes = test::number_at(parameters_, 4, 4);
+    if (order.kind == Kind::read_reservation) return model_.observe_reservation(paths, bytes > 0 ? 1 : 0, start_);
+    std::array<uint32_t, paths> values{};
+    for (size_t at = 8; at < 8 + bytes; at += 8) {
+        uint32_t& value = values.at(test::number_at(parameters_, at, 4));
+        if (value != 0) fail("{} found two keys for one path", describe());
+        value = test::number_at(parameters_, at + 4, 4);
+    }
+    for (uint32_t path = 0; path < paths; ++path) model_.observe_reservation(path, values[path], start_);
+}
+
+}  // namespace svc::sim

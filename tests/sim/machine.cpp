@@ -1,0 +1,108 @@
+#include "tests/sim/machine.h"
+
+#include <unistd.h>
+
+#include <bit>
+
+#include "tests/sim/node.h"
+#include "tests/sim/site.h"
+
+namespace svc::sim {
+namespace {
+
+const Counter page_damaged("faults", "damaged page");
+const Counter descriptor_damaged("faults", "damaged descriptor");
+const Counter stop_kept_cache("rare paths", "a planned stop had to dump its cache");
+
+}  // namespace
+
+Machine::Machine(Site& site, uint32_t node_id, const std::string& folder)
+    : id(node_id),
+      site_(site),
+      memory_path_(fmt::format("{}/{}.cache", folder, id)),
+      dump_path_(fmt::format("{}/{}.dump", folder, id)) {
+    unlink(memory_path_.c_str());
+    unlink(dump_path_.c_str());
+}
+
+void Machine::start() {
+    if (up() || retired_) return;
+    say("node {} starts", id);
+    node = new Node(site_, *this);
+}
+
+void Machine::start_after(Nanos delay) {
+    after(delay, [this] { start(); });
+}
+
+void Machine::open_memory(Random& random) {
+    memory = std::make_unique<cache::CacheMemory>(
+        cache::CacheMemory::Options{.memory_path = memory_path_,
+                                    .dump_path = dump_path_,
+                                    .bytes = site_.plan.cache_bytes[place_of(id)],
+                                    .dirty_id = cache_id_,
+                                    .floor = floor,
+                                    .set_aside = true},
+        random);
+    if (memory->id() != cache_id_) {
+        if (has_cache_) fail("node {} did not take up its cache: {}", id, memory->set_aside_reason());
+        damaged_ = false;
+    }
+    cache_id_ = memory->id();
+    has_cache_ = true;
+}
+
+void Machine::crash(Remains remains, bool damaged) {
+    if (!up()) return;
+    say("node {} ends, and leaves {}", id, std::array{"its memory", "a dump", "nothing"}[static_cast<size_t>(remains)]);
+    std::exchange(node, nullptr)->process.kill();
+    site_.wire.detach(id, remains == Remains::memory);
+    site_.hosts.on_node_gone(id);
+    if (memory && damaged) damage_a_page();
+    if (memory && remains == Remains::dump) {
+        memory->dump();
+        memory->remove();
+    }
+    memory.reset();
+    if (remains == Remains::nothing) lose_memory();
+}
+
+void Machine::lose_memory() {
+    if (up()) return;
+    unlink(memory_path_.c_str());
+    has_cache_ &= access(dump_path_.c_str(), F_OK) == 0;
+}
+
+void Machine::damage_a_page() {
+    std::vector<uint32_t> dirty;
+    for (uint32_t frame = 0; frame < memory->frame_count(); ++frame)
+        if (memory->descriptor(frame).sequence != 0) dirty.push_back(frame);
+    if (dirty.empty()) return;
+    const uint32_t frame = dirty[below(dirty.size())];
+    auto& descriptor = const_cast<cache::Descriptor&>(memory->descriptor(frame));
+    say("node {}'s page {} of vdisk {} is damaged", id, descriptor.page(), descriptor.vdisk);
+    damaged_ = site_.oracle.pages_damaged = true;
+    if (one_in(3)) {
+        descriptor_damaged();
+        descriptor.place ^= uint64_t{1} << below(16);
+    } else {
+        page_damaged();
+        memory->frame(frame)[std::countr_zero(descriptor.dirty()) * sector_bytes + below(sector_bytes)] ^= std::byte{1};
+    }
+}
+
+void Machine::stop(Action stopped) {
+    if (!up()) return;
+    node->stop([this, stopping = node, stopped = std::move(stopped)](bool spare) {
+        if (node != stopping) return;
+        if (!spare) stop_kept_cache();
+        crash(spare ? Remains::memory : Remains::dump);
+        if (spare) {
+            lose_memory();
+            cache_id_ = 0;
+        }
+        stopped();
+    });
+}
+
+}  // namespace svc::sim

@@ -1,0 +1,224 @@
+#include "tests/sim/node.h"
+
+#include "tests/sim/site.h"
+
+namespace svc::sim {
+namespace {
+
+const Counter restarted("rare paths", "a deposed node started itself again");
+const Counter fenced_some("rare paths", "a handover had to fence an unsettled mdisk");
+
+}  // namespace
+
+Node::Node(Site& site, Machine& machine)
+    : process(machine.id, site.plan.drift[place_of(machine.id)], site.plan.sloth),
+      lease(process.shard),
+      site_(site),
+      machine_(machine) {
+    process.post([this] {
+        machine_.open_memory(process.shard.random());
+        start();
+    });
+}
+
+scsi::TargetPort Node::port() const {
+    return {scsi::Protocol::iscsi, scsi::first_relative_port(machine_.id),
+            fmt::format("iqn.2026-01.sim:node{},t,0x0001", machine_.id)};
+}
+
+backend::Detached Node::start() {
+    const Plan& plan = site_.plan;
+    std::vector<std::unique_ptr<backend::PathSource>> sources;
+    sources.push_back(site_.array.paths_for(process));
+    registry = std::make_unique<backend::Registry>(process.shard, system_id, system_id + machine_.id, plan.timeouts,
+                                                   std::move(sources), &lease);
+    for (uint64_t serial = 1; serial <= plan.mdisks; ++serial) {
+        auto& pool = pools_.try_emplace(pool_of(plan, serial), process.shard, plan.extent_sectors).first->second;
+        pool.add_mdisk(serial, registry->add(site_.array.record(serial)), mdisk_layout(plan));
+    }
+    co_await registry->rescan();
+    start_serving();
+}
+
+void Node::start_serving() {
+    link = &site_.wire.attach(process);
+    cache = std::make_unique<cache::Cache>(process.shard, *machine_.memory, *link);
+    member = std::make_unique<group::Member>(
+        group::Surroundings{process.shard, lease, *link, site_.etcd.connect(process), *this, *cache, *this},
+        group::Options{machine_.id, machine_.memory->id(), site_.plan.lease, site_.plan.ups}, machine_.states);
+    server_ = std::make_unique<scsi::Server>(process.shard, cache->parameter_buffers(), member->states(),
+                                             "iqn.2026-01.sim:node1", 256);
+    member->attach(*server_);
+    server_->add_port(port());
+    for (uint32_t host = 0; host < Hosts::count; ++host)
+        server_->set_host({host + 1, {{scsi::Protocol::iscsi, Hosts::name_of(host)}}});
+    apply_configuration();
+    member->start();
+    machine_.floor = machine_.memory->floor();
+    started_ = true;
+    learn_later();
+    site_.hosts.on_node_up(machine_.id);
+}
+
+void Node::stop(std::function<void(bool)> done) {
+    if (!started_ || std::exchange(stopping_, true)) return;
+    say("node {} is told to stop", machine_.id);
+    const Action leave = [this, done = std::move(done)] {
+        say("node {} leaves", machine_.id);
+        member->leave([done](bool spare) { after(spread(microsecond, 50 * millisecond), [=] { done(spare); }); });
+    };
+    process.post([this, leave] {
+        member->hand_over([this, leave] {
+            logging_out_ = true;
+            site_.hosts.log_out_of(machine_.id, [this, leave] { process.post(leave); });
+        });
+    });
+}
+
+bool Node::is_up_to_date() const {
+    return started_ && !removing_ && machine_.configuration + 1 == site_.etcd.versions.size();
+}
+
+void Node::learn_later() {
+    if (!started_) return;
+    after(spread(millisecond, site_.plan.configuration_delay), [this, version = site_.etcd.versions.size() - 1] {
+        site_.etcd.request(
+            process, [] {},
+            [this, version] {
+                machine_.configuration = std::max(machine_.configuration, version);
+                apply_configuration();
+            });
+    });
+}
+
+// Runs `first` in etcd, and applies the configuration as it then is.
+void Node::learn(const Action& first, const Action& done) {
+    const auto version = std::make_shared<size_t>();
+    site_.etcd.request(
+        process,
+        [this, first, version] {
+            first();
+            *version = site_.etcd.versions.size() - 1;
+        },
+        [this, done, version] {
+            machine_.configuration = std::max(machine_.configuration, *version);
+            awaiting_configuration_.push_back(done);
+            apply_configuration();
+        });
+}
+
+void Node::apply_configuration() {
+    if (removing_) return;
+    const Configuration& wanted = site_.etcd.versions[machine_.configuration];
+    say("node {} applies configuration {}", machine_.id, machine_.configuration);
+    for (const auto& entry : stacks) {
+        const uint64_t serial = entry.first;
+        if (wanted.contains(serial) && wanted.at(serial).tenure == entry.second.record.tenure) continue;
+        removing_ = true;
+        return member->remove_vdisk(serial, [this, serial] {
+            cache->remove_volume(serial, [this, serial] {
+                stacks.erase(serial);
+                removing_ = false;
+                apply_configuration();
+            });
+        });
+    }
+    for (const auto& [serial, record] : wanted) {
+        if (!stacks.contains(serial)) add_vdisk(record);
+        change_vdisk(stacks.at(serial), record);
+    }
+    for (const Action& done : std::exchange(awaiting_configuration_, {})) done();
+}
+
+void Node::add_vdisk(const VdiskRecord& record) {
+    Stack& stack = stacks[record.serial];
+    stack.record = record;
+    stack.record.fate = VdiskRecord::Fate::stays;
+    stack.managed = std::make_unique<vdisk::ManagedDisk>(pools_.at(record.pool), record.serial, record.placement);
+    stack.volume = &cache->add_volume(
+        stack.managed->device(),
+        {.serial = record.serial, .pool = record.pool, .cached = record.cached, .corrupt = record.corrupt});
+    member->add_vdisk({.disk = {.serial = record.serial,
+                                .uid = {0x60, static_cast<uint8_t>(record.serial)},
+                                .device = stack.volume,
+                                .buffers = &stack.volume->buffers(),
+                                .saved_state = record.saved_state},
+                       .tenure = record.tenure,
+                       .preferred_node = record.preferred_node,
+                       .volume = stack.volume,
+                       .forget_maps = [&stack](Callback done) { stack.managed->forget(done); }});
+    for (uint32_t host = 0; host < Hosts::count; ++host)
+        server_->map(host + 1, Hosts::lun_of(record.serial), record.serial);
+}
+
+void Node::change_vdisk(Stack& stack, const VdiskRecord& record) {
+    const VdiskRecord old = std::exchange(stack.record, record);
+    const bool in_server = old.fate == VdiskRecord::Fate::stays;
+    if (record.placement.sectors != old.placement.sectors) {
+        stack.managed->grow(record.placement);
+        if (in_server) server_->disk_resized(record.serial);
+    }
+    if (record.corrupt != old.corrupt) stack.volume->set_corrupt(record.corrupt);
+    if (record.preferred_node != old.preferred_node) member->set_preferred_node(record.serial, record.preferred_node);
+    if (record.fate != old.fate) member->retire_vdisk(record.serial, record.fate == VdiskRecord::Fate::moves);
+}
+
+void Node::refresh_configuration(std::function<void()> done) {
+    process.step();
+    learn([] {}, done);
+}
+
+void Node::record_loss(const group::Loss& loss, std::function<void()> done) {
+    process.step();
+    if (!knows_of_loss) fail("needless loss: node {} reported one although a listed cache was sound", machine_.id);
+    learn([this, loss] { site_.admin.record_loss(loss); }, done);
+}
+
+void Node::fence_partner() {
+    process.step();
+    registry->fence(system_id + group::partner_of(machine_.id));
+}
+
+void Node::fence_partner_on(const std::vector<uint64_t>& mdisks) {
+    if (!mdisks.empty()) fenced_some();
+    registry->fence(system_id + group::partner_of(machine_.id), mdisks);
+}
+
+bool Node::is_settled(uint64_t vdisk) {
+    const vdisk::Placement& placement = stacks.at(vdisk).record.placement;
+    for (const vdisk::StripedRuns* runs : {&placement.extents, &placement.map_chunks})
+        for (const vdisk::StripedRun& run : *runs)
+            for (const vdisk::StripedRun::Member& each : run.members)
+                if (!registry->settled(each.mdisk)) return false;
+    return true;
+}
+
+void Node::on_released(uint64_t vdisk, uint64_t tenure, std::vector<std::byte> state) {
+    process.step();
+    learn([=, this] { site_.admin.on_released(vdisk, tenure, state); }, [] {});
+}
+
+void Node::restart(const std::string& reason) {
+    restarted();
+    say("node {} will start again: {}", machine_.id, reason);
+    after(spread(microsecond, 200 * millisecond), [this] {
+        if (machine_.node != this) return;
+        machine_.crash(Machine::Remains::memory);
+        machine_.start_after(spread(millisecond, 500 * millisecond));
+    });
+}
+
+void Node::save(uint64_t tenure, std::vector<std::byte> state, CallbackOf<bool> done) {
+    process.step();
+    last_save_at_ = std::max(last_save_at_, now() + between(0, site_.plan.store_delay));
+    after(last_save_at_ - now(), [this, tenure, state = std::move(state), done] {
+        if (!process.alive()) return;
+        const bool good = !machine_.disk_fails;
+        say("node {} {} {} bytes for tenure {}", machine_.id, good ? "stores" : "fails to store", state.size(), tenure);
+        if (good) machine_.states[tenure] = state;
+        if (good && state.empty()) machine_.states.erase(tenure);
+        process.post([done, good] { done(good); });
+    });
+}
+
+}  // namespace svc::sim

@@ -1,0 +1,33 @@
+// All that one seed simulates.
+#pragma once
+
+#include "tests/sim/admin.h"
+#include "tests/sim/array.h"
+#include "tests/sim/hosts.h"
+#include "tests/sim/machine.h"
+#include "tests/sim/wire.h"
+
+namespace svc::sim {
+
+struct Site {
+    // The machines keep their files in `folder`.
+    Site(const Plan& drawn, const std::string& folder);
+
+    Machine& machine(uint32_t node) { return machines[place_of(node)]; }
+    // Every node that is not retired is online and has the vdisks that it should, and no command is under way.
+    bool at_rest();
+    std::string describe();
+
+    const Plan plan;
+    Oracle oracle;
+    Array array{plan, oracle};
+    Wire wire{plan};
+    Etcd etcd{plan};
+    Admin admin{*this};
+    Hosts hosts{*this};
+    std::array<Machine, 2> machines;
+    // No node, link or disk has had a fault yet, so no command may fail.
+    bool healthy = false;
+};
+
+}  // namespace svc::sim

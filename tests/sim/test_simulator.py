@@ -1,0 +1,34 @@
+"""The simulator's seeds and scripts pass, and each planted bug makes one of the same seeds fail."""
+
+import pytest
+
+from harness.system import BIN, run
+
+SEEDS = 300
+SECONDS = 900
+
+
+def simulate(program, *options):
+    return run([BIN / program, "--seeds", SEEDS, *options], SECONDS)
+
+
+@pytest.mark.parametrize("script", ["random", "all"])
+def test_no_seed_breaks_an_invariant(script):
+    done = simulate("svcsim", "--script", script)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("bug", "verdicts"),
+    [
+        ("early_ack", ["unsafe"]),
+        ("stale_destage", ["stale data", "not stable", "unsafe"]),
+        ("no_fence", ["two writers", "older over newer", "late write"]),
+        ("lost_refund", ["leak"]),
+        ("no_lease", ["stale data", "stale reservation", "two writers", "unsafe"]),
+    ],
+)
+def test_a_planted_bug_is_caught(bug, verdicts):
+    done = simulate(f"svcsim_{bug}", "--failures", 1, "--replay", 0)
+    assert any(f": {verdict}: " in done.stdout for verdict in verdicts), done.stdout + done.stderr
+    assert done.returncode == 1

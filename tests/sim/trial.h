@@ -1,0 +1,30 @@
+// One seed from start to end.
+#pragma once
+
+#include "tests/sim/audit.h"
+
+namespace svc::sim {
+
+// Each of these ends the process if a check fails.
+class Trial {
+public:
+    // Starts both nodes, and waits until they are a pair.
+    Trial(const Plan& plan, const std::string& folder);
+
+    void run_faults();
+    // With no fault in force, waits until all is well again, and checks all that there is to check.
+    void finish();
+
+    Site site;
+
+private:
+    void await(const char* what, const std::function<bool()>& condition);
+    void await_rest();
+    void lose_a_node();
+    void check_service();
+    void check_pools();
+
+    std::array<Pools, 2> pools_;
+};
+
+}  // namespace svc::sim
