@@ -206,6 +206,7 @@ void Membership::load_states(bool drained) {
         states_.go_alone(*published, drained, [this] {
             states_loaded_ = true;
             finish_takeover();
+            if (in(State::taking_over)) poll();
         });
     });
 }
@@ -225,14 +226,16 @@ void Membership::renew_alone(Nanos asked) {
 }
 
 void Membership::tend_alone(const View& view) {
-    if (in(State::taking_over)) return;
+    // A takeover waits for the partner's tasks to end, and one of those may wait for its state to be
+    // published.
+    if (in(State::taking_over) && (!states_loaded_ || states_.all_published())) return;
     if (in(State::alone) && connected_ && !leaving_) fire(Event::invite);
     if (in(State::inviting)) return invite(view);
     if (in(State::copying) && partner_ready_ && grants_.held()) return propose_listing(view);
 
     Record record = lone_record(view);
     record.epoch = view.record.epoch;
-    record.drained |= states_.all_published() && around_.cache.dirty_pages() == 0;
+    record.drained |= !in(State::taking_over) && states_.all_published() && around_.cache.dirty_pages() == 0;
     const States changes = states_.next_to_publish();
     if (record == view.record && changes.empty()) return;
     propose(view, record, changes, [this, changes](bool won) {
