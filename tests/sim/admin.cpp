@@ -31,9 +31,9 @@ Admin::Admin(Site& site) : site_(site) {
 }
 
 void Admin::put(const VdiskRecord& record) {
-    say("configuration {}: vdisk {}, tenure {}, {} sectors, prefers node {}{}{}{}", site_.etcd.versions.size(),
-        record.serial, record.tenure, record.placement.sectors, record.preferred_node,
-        record.cached ? "" : ", uncached", record.corrupt ? ", corrupt" : "",
+    say("configuration {}: vdisk {}, tenure {}, {} sectors, prefers node {}{}{}{}",
+        site_.etcd.versions.size(), record.serial, record.tenure, record.placement.sectors,
+        record.preferred_node, record.cached ? "" : ", uncached", record.corrupt ? ", corrupt" : "",
         std::array{"", ", moving", ", being removed"}[static_cast<size_t>(record.fate)]);
     Configuration next = site_.etcd.configuration();
     next[record.serial] = record;
@@ -43,7 +43,8 @@ void Admin::put(const VdiskRecord& record) {
 const VdiskRecord* Admin::pick(bool to_retire) const {
     std::vector<const VdiskRecord*> choices;
     for (const auto& [serial, record] : site_.etcd.configuration())
-        if (record.fate == Fate::stays && (!to_retire || serial > site_.plan.pools)) choices.push_back(&record);
+        if (record.fate == Fate::stays && (!to_retire || serial > site_.plan.pools))
+            choices.push_back(&record);
     return choices.empty() ? nullptr : choices[below(choices.size())];
 }
 
@@ -56,7 +57,8 @@ void Admin::create() {
                        .preferred_node = one_of({1U, 2U}),
                        .cached = serial == 1 || !one_in(6)};
     vdisk::Allocator& allocator = allocators_.at(record.pool);
-    record.placement = allocator.plan({.stamp = 1 + below(UINT64_MAX)}, site_.plan.vdisk_sectors + 8 * below(32));
+    record.placement =
+        allocator.plan({.stamp = 1 + below(UINT64_MAX)}, site_.plan.vdisk_sectors + 8 * below(32));
     allocator.claim(record.placement);
     site_.oracle.add(serial);
     put(record);
@@ -124,7 +126,8 @@ void Admin::on_released(uint64_t serial, uint64_t tenure, const std::vector<std:
 void Admin::record_loss(const group::Loss& loss) {
     say("a loss is recorded: whole cache {}, all offline {}, {} offline", loss.whole_cache, loss.all_offline,
         loss.offline.size());
-    if (site_.plan.ups && loss.whole_cache && !loss.all_offline) fail("a loss under ups = true left vdisks online");
+    if (site_.plan.ups && loss.whole_cache && !loss.all_offline)
+        fail("a loss under ups = true left vdisks online");
     (loss.all_offline || !loss.offline.empty() ? loss_offline : loss_online)();
     for (auto [serial, record] : Configuration(site_.etcd.configuration())) {
         if (!record.cached) continue;
@@ -153,7 +156,8 @@ void Admin::abandon(uint32_t node) {
     if (site_.machine(node).up() || record.drained || gone == nullptr ||
         gone->condition == group::Condition::abandoned)
         return;
-    if (other != nullptr && other->condition == group::Condition::current && site_.machine(other->node).keeps(other->cache))
+    if (other != nullptr && other->condition == group::Condition::current &&
+        site_.machine(other->node).keeps(other->cache))
         return;
     say("an admin gives up node {}'s cache", node);
     abandoned();

@@ -69,7 +69,8 @@ Array::Array(const Plan& seed_plan, Oracle& judge) : plan(seed_plan), oracle(jud
                         .zero_sectors = one_of<uint64_t>({0, 4096}),
                         .discard_sectors = one_of<uint64_t>({0, 4096})};
         std::array<std::byte, sector_bytes> label{};
-        backend::Label{backend::Label::State::valid, system_id, serial, record(serial).extent_bytes, disk_sectors}
+        backend::Label{backend::Label::State::valid, system_id, serial, record(serial).extent_bytes,
+                       disk_sectors}
             .store(label);
         added.medium.write(0, Medium::encode(label.data()), true);
     }
@@ -90,9 +91,10 @@ std::unique_ptr<backend::PathSource> Array::paths_for(Process& process) {
         for (uint32_t number = 0; number < plan.cables; ++number) {
             Cable& cable = cables_[place_of(process.node)][number];
             cable.number = number;
-            source->found.push_back({fmt::format("{}/{}", each.wwid, number), [this, &each, &cable, &process] {
-                                         return std::make_unique<ArrayPath>(*this, each, cable, process);
-                                     }});
+            source->found.push_back(
+                {fmt::format("{}/{}", each.wwid, number), [this, &each, &cable, &process] {
+                     return std::make_unique<ArrayPath>(*this, each, cable, process);
+                 }});
         }
     }
     return source;

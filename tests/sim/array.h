@@ -1,5 +1,5 @@
-// The disks that both nodes share, and the cables to them. It lives outside the nodes, so a write can land long
-// after its sender has given it up, or died.
+// The disks that both nodes share, and the cables to them. It lives outside the nodes, so a write can land
+// long after its sender has given it up, or died.
 #pragma once
 
 #include <deque>
@@ -35,7 +35,7 @@ private:
 
 struct Login {
     ArrayPath* path = nullptr;
-    uint64_t port = 0;  // What a registration belongs to.
+    uint64_t port = 0;    // What a registration belongs to.
     uint32_t aborts = 0;  // Each ends the commands that the disk holds for it.
     bool attention = false;
     bool closed_by_node = false;
@@ -78,8 +78,8 @@ public:
 
     const Plan& plan;
     Oracle& oracle;
-    uint64_t error_odds = 0;   // Against a command's failing, or 0.
-    uint64_t lag_odds = 0;     // Against a disk's holding a write for seconds, or 0.
+    uint64_t error_odds = 0;  // Against a command's failing, or 0.
+    uint64_t lag_odds = 0;    // Against a disk's holding a write for seconds, or 0.
     Nanos extra_delay = 0;
 
 private:

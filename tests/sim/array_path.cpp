@@ -114,7 +114,8 @@ Task<Outcome> ArrayPath::open() {
     const uint64_t port = array_.plan.keeps_ports ? 2 * process_.node + cable_.number : disk_.logins.size();
     login_ = &disk_.logins.emplace_back(Login{.path = this, .port = port});
     return ask_once([this](Login& login) {
-        for (auto older = disk_.logins.begin(); &*older != &login; ++older) older->replaced |= older->port == login.port;
+        for (auto older = disk_.logins.begin(); &*older != &login; ++older)
+            older->replaced |= older->port == login.port;
         return Outcome{};
     });
 }
@@ -127,7 +128,7 @@ Task<Outcome> ArrayPath::identify(backend::DiskInfo& info) {
             .has_reservations = scsi,
             .sectors = Array::disk_sectors,
             .limits = disk_.limits,
- .keeps_port = array_.plan.keeps_ports};
+            .keeps_port = array_.plan.keeps_ports};
     return ask_once([](Login& login) {
         login.attention = false;
         return Outcome{};
@@ -135,12 +136,14 @@ Task<Outcome> ArrayPath::identify(backend::DiskInfo& info) {
 }
 
 Task<Outcome> ArrayPath::check() {
-    return ask_once([](Login& login) { return std::exchange(login.attention, false) ? attention : Outcome{}; });
+    return ask_once(
+        [](Login& login) { return std::exchange(login.attention, false) ? attention : Outcome{}; });
 }
 
 // A file's lock is free once the writes of a process that has died have ended.
 Task<Outcome> ArrayPath::outlast(uint32_t /*node*/) {
-    if (array_.plan.disks == Plan::Disks::files) co_await backend::sleep_for(process_.shard, 2 * array_.plan.array_delay);
+    if (array_.plan.disks == Plan::Disks::files)
+        co_await backend::sleep_for(process_.shard, 2 * array_.plan.array_delay);
     co_return Outcome{};
 }
 
@@ -166,8 +169,8 @@ Task<Outcome> ArrayPath::read_keys(std::vector<uint64_t>& keys) {
 Task<Outcome> ArrayPath::reserve(ReserveAction action, uint64_t key, uint64_t action_key) {
     return ask([=, this](Login& login) {
         const Outcome outcome = change_reservation(login, action, key, action_key);
-        say("{}: node {}, port {}, reserve action {} by {:x} on {:x}: {}", disk_.wwid, process_.node, login.port,
-            static_cast<int>(action), key, action_key, outcome.what);
+        say("{}: node {}, port {}, reserve action {} by {:x} on {:x}: {}", disk_.wwid, process_.node,
+            login.port, static_cast<int>(action), key, action_key, outcome.what);
         return outcome;
     });
 }
@@ -180,7 +183,8 @@ Outcome ArrayPath::change_reservation(Login& login, ReserveAction action, uint64
         return {};
     }
     const bool aborts = action == ReserveAction::preempt_and_abort;
-    if (aborts && array_.plan.disks != Plan::Disks::scsi) return {Severity::unsupported, "INVALID FIELD IN CDB"};
+    if (aborts && array_.plan.disks != Plan::Disks::scsi)
+        return {Severity::unsupported, "INVALID FIELD IN CDB"};
     if (!disk_.keys.contains(login.port) || disk_.keys[login.port] != key) return conflict;
     if (action == ReserveAction::reserve) {
         disk_.reserved = true;
@@ -220,11 +224,13 @@ void ArrayPath::submit(Command& command) {
     });
     if (login_ == nullptr) return end(number, lost);
     const BlockIo* const request = command.requests.empty() ? command.piece_of : &command.requests.front();
-    const auto transfer = std::make_shared<Transfer>(Transfer{command, number, *login_, command.kind, command.sector,
-                                                              command.sectors, request ? request->owner : 0, now()});
+    const auto transfer =
+        std::make_shared<Transfer>(Transfer{command, number, *login_, command.kind, command.sector,
+                                            command.sectors, request ? request->owner : 0, now()});
     if (command.kind == Command::Kind::write) {
         transfer->words.reserve(command.sectors);
-        for_each_sector(command, [&](const std::byte* data) { transfer->words.push_back(Medium::encode(data)); });
+        for_each_sector(command,
+                        [&](const std::byte* data) { transfer->words.push_back(Medium::encode(data)); });
     }
     cross([this, transfer] { arrive(transfer); });
 }
@@ -249,7 +255,8 @@ void ArrayPath::arrive(const std::shared_ptr<Transfer>& transfer) {
 void ArrayPath::execute(const std::shared_ptr<Transfer>& transfer) {
     const bool writes = transfer->kind != Command::Kind::read;
     if (one_in(array_.error_odds)) {
-        const Severity severity = one_of({Severity::busy, Severity::queue_full, Severity::hardware, Severity::medium});
+        const Severity severity =
+            one_of({Severity::busy, Severity::queue_full, Severity::hardware, Severity::medium});
         if (writes && severity >= Severity::hardware && one_in(2)) land(*transfer, one_in(2));
         say("{}: fails node {}'s command at {}", disk_.wwid, process_.node, transfer->sector);
         return answer(transfer->number, {severity, "an injected error"});
@@ -259,7 +266,8 @@ void ArrayPath::execute(const std::shared_ptr<Transfer>& transfer) {
         return answer(transfer->number, {});
     }
     transfer->words.resize(transfer->sectors);
-    for (uint64_t i = 0; i < transfer->sectors; ++i) transfer->words[i] = disk_.medium.read(transfer->sector + i);
+    for (uint64_t i = 0; i < transfer->sectors; ++i)
+        transfer->words[i] = disk_.medium.read(transfer->sector + i);
     answer(transfer->number, {}, [transfer] {
         auto word = transfer->words.begin();
         for_each_sector(transfer->command, [&](std::byte* data) { Medium::decode(*word++, data); });

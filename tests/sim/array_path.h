@@ -1,5 +1,5 @@
-// One process's path to one disk. A command crosses the cable, is checked against the reservation, waits in the
-// disk, takes effect and is answered; each stage may come late, and the last may not come.
+// One process's path to one disk. A command crosses the cable, is checked against the reservation, waits in
+// the disk, takes effect and is answered; each stage may come late, and the last may not come.
 #pragma once
 
 #include "tests/sim/array.h"
@@ -46,7 +46,8 @@ private:
     void arrive(const std::shared_ptr<Transfer>& transfer);
     void execute(const std::shared_ptr<Transfer>& transfer);
     void land(const Transfer& transfer, bool whole);
-    Outcome change_reservation(Login& login, backend::ReserveAction action, uint64_t key, uint64_t action_key);
+    Outcome change_reservation(Login& login, backend::ReserveAction action, uint64_t key,
+                               uint64_t action_key);
 
     Array& array_;
     Disk& disk_;

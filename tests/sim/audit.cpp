@@ -19,7 +19,8 @@ bool is_stable(Site& site, const VdiskRecord& vdisk, uint32_t sector, uint32_t w
     for (; unit >= run->units(); ++run) unit -= run->units();
     const vdisk::StripedRun::Member& member = run->members[unit % run->members.size()];
     const uint64_t address = mdisk_layout(site.plan).data_sector +
-                             (member.first + unit / run->members.size()) * extent_sectors + sector % extent_sectors;
+                             (member.first + unit / run->members.size()) * extent_sectors +
+                             sector % extent_sectors;
     return site.oracle.of(vdisk.serial)
         .is_as_new_as(sector, site.array.disk(member.mdisk).medium.read_stable(address), write);
 }
@@ -27,10 +28,12 @@ bool is_stable(Site& site, const VdiskRecord& vdisk, uint32_t sector, uint32_t w
 bool holds(const cache::CacheMemory& memory, const Model& model, uint32_t sector, uint32_t write) {
     for (uint32_t frame = 0; frame < memory.frame_count(); ++frame) {
         const cache::Descriptor& descriptor = memory.descriptor(frame);
-        if (descriptor.sequence == 0 || descriptor.sequence > memory.committed() || descriptor.vdisk != model.serial ||
-            descriptor.page() != sector / page_sectors || (descriptor.dirty() >> sector % page_sectors & 1) == 0)
+        if (descriptor.sequence == 0 || descriptor.sequence > memory.committed() ||
+            descriptor.vdisk != model.serial || descriptor.page() != sector / page_sectors ||
+            (descriptor.dirty() >> sector % page_sectors & 1) == 0)
             continue;
-        if (model.is_as_new_as(sector, word_in(memory.frame(frame) + sector % page_sectors * sector_bytes), write))
+        if (model.is_as_new_as(sector, word_in(memory.frame(frame) + sector % page_sectors * sector_bytes),
+                               write))
             return true;
     }
     return false;
@@ -44,9 +47,11 @@ public:
     void submit(BlockIo& io) override {
         uint64_t sector = io.sector;
         if (io.operation == Operation::read)
-            for_each_sector(io.data, [&](std::byte* data) { Medium::decode(medium_.read_stable(sector++), data); });
+            for_each_sector(io.data,
+                            [&](std::byte* data) { Medium::decode(medium_.read_stable(sector++), data); });
         if (io.operation == Operation::write)
-            for_each_sector(io.data, [&](std::byte* data) { medium_.write(sector++, Medium::encode(data), true); });
+            for_each_sector(io.data,
+                            [&](std::byte* data) { medium_.write(sector++, Medium::encode(data), true); });
         if (io.operation == Operation::unmap)
             for (; sector < io.end(); ++sector) medium_.write(sector, 0, true);
         io.complete(run_queue_, Status::ok);
@@ -70,14 +75,15 @@ public:
     }
 
     void check() {
-        for_each_written_range(model_.sectors, managed_->device().sectors(), [this](uint32_t first, uint32_t count) {
-            run(Operation::read, first, count);
-            const Tick start = next_tick();
-            const Tick end = next_tick();
-            for_each_sector(pages(count), [&](const std::byte* data) {
-                model_.observe(first++, word_in(data), start, end, "the back end alone");
+        for_each_written_range(
+            model_.sectors, managed_->device().sectors(), [this](uint32_t first, uint32_t count) {
+                run(Operation::read, first, count);
+                const Tick start = next_tick();
+                const Tick end = next_tick();
+                for_each_sector(pages(count), [&](const std::byte* data) {
+                    model_.observe(first++, word_in(data), start, end, "the back end alone");
+                });
             });
-        });
     }
 
     void write(uint32_t first, uint32_t count) {
@@ -143,8 +149,10 @@ void check_safe(Site& site, const VdiskRecord& vdisk, uint32_t write, bool undis
     for (const group::ListedCache& listed : record.caches) {
         const Machine& machine = site.machine(listed.node);
         if (machine.memory && machine.keeps(listed.cache) && !holds(*machine.memory, model, sector, write))
-            fail("unsafe: write {} of vdisk {} was acknowledged while neither the back end nor node {} had sector {}",
-                 write, vdisk.serial, listed.node, sector);
+            fail(
+                "unsafe: write {} of vdisk {} was acknowledged while neither the back end nor node {} had "
+                "sector {}",
+                write, vdisk.serial, listed.node, sector);
     }
 }
 
@@ -152,8 +160,8 @@ void check_stable(Site& site, const VdiskRecord& vdisk, uint32_t write) {
     const History& history = site.oracle.of(vdisk.serial).sectors;
     const uint32_t sector = any_sector_of(history.writes[write]);
     if (!is_stable(site, vdisk, sector, write))
-        fail("not stable: the back end lacks sector {} of write {} of vdisk {}{}", sector, write, vdisk.serial,
-             history.describe(sector));
+        fail("not stable: the back end lacks sector {} of write {} of vdisk {}{}", sector, write,
+             vdisk.serial, history.describe(sector));
 }
 
 void for_each_written_range(const History& sectors, uint32_t end,
@@ -183,8 +191,10 @@ Pools measure_pools(Node& node) {
                 {"the pages for parameters", free_pages(node.cache->parameter_buffers(), write)},
                 {"the pages for forwarding", free_pages(node.cache->forward_buffers(), write)}};
     for (const auto& [serial, stack] : node.stacks) {
-        pools[fmt::format("pool {}'s pages for reads", stack.record.pool)] = free_pages(stack.volume->buffers(), read);
-        pools[fmt::format("pool {}'s pages for writes", stack.record.pool)] = free_pages(stack.volume->buffers(), write);
+        pools[fmt::format("pool {}'s pages for reads", stack.record.pool)] =
+            free_pages(stack.volume->buffers(), read);
+        pools[fmt::format("pool {}'s pages for writes", stack.record.pool)] =
+            free_pages(stack.volume->buffers(), write);
     }
     node.process.post([] {});
     return pools;

@@ -19,7 +19,8 @@ public:
     void read(std::function<void(std::optional<group::View>)> done) override {
         fetch(std::move(done), [this] {
             etcd_.on_read(process_.node);
-            return group::View{etcd_.record_, etcd_.revision_, etcd_.is_present(group::partner_of(process_.node))};
+            return group::View{etcd_.record_, etcd_.revision_,
+                               etcd_.is_present(group::partner_of(process_.node))};
         });
     }
 
@@ -50,7 +51,8 @@ private:
     void fetch(Done done, Get get) {
         process_.step();
         after(etcd_.delay(), [this, done = std::move(done), get] {
-            if (!etcd_.reaches(process_)) return process_.post_after(timeout(), [done] { done(std::nullopt); });
+            if (!etcd_.reaches(process_))
+                return process_.post_after(timeout(), [done] { done(std::nullopt); });
             const Nanos delay = one_in(4 * etcd_.doubt_odds) ? timeout() : etcd_.delay();
             process_.post_after(delay, [done, value = get()] { done(value); });
         });
@@ -104,8 +106,9 @@ void Etcd::write_record(const group::Record& record) {
     if (!tracing()) return;
     std::string listed;
     for (const group::ListedCache& each : record.caches)
-        listed += fmt::format(", node {} with {:04x} ({})", each.node, each.cache >> 48,
-                              std::array{"abandoned", "lost", "damaged", "current"}[static_cast<size_t>(each.condition)]);
+        listed += fmt::format(
+            ", node {} with {:04x} ({})", each.node, each.cache >> 48,
+            std::array{"abandoned", "lost", "damaged", "current"}[static_cast<size_t>(each.condition)]);
     say("the record has epoch {}{}{}{}", record.epoch, listed, record.drained ? ", drained" : "",
         record.contested ? ", contested" : "");
 }

@@ -71,14 +71,16 @@ void History::show_whole(uint32_t write, Tick end) {
 bool History::may_be(uint32_t cell, uint32_t value, Tick start) const {
     if (!touched(cell)) return value == 0;
     for (uint32_t at = heads_[cell]; at != 0; at = versions_[at].older)
-        if (writes[versions_[at].write].value == value && is_readable(cell, versions_[at], start)) return true;
+        if (writes[versions_[at].write].value == value && is_readable(cell, versions_[at], start))
+            return true;
     return false;
 }
 
 bool History::may_differ_from(uint32_t cell, uint32_t value, Tick start) const {
     if (!touched(cell)) return value != 0;
     for (uint32_t at = heads_[cell]; at != 0; at = versions_[at].older)
-        if (writes[versions_[at].write].value != value && is_readable(cell, versions_[at], start)) return true;
+        if (writes[versions_[at].write].value != value && is_readable(cell, versions_[at], start))
+            return true;
     return false;
 }
 
@@ -86,7 +88,8 @@ bool History::is_as_new_as(uint32_t cell, uint32_t value, uint32_t write) const 
     for (uint32_t at = heads_[cell]; at != 0; at = versions_[at].older) {
         const Write& other = writes[versions_[at].write];
         // Where an unmap may have followed, the back end may hold anything.
-        if ((other.value == value || other.value == 0) && other.acknowledged > writes[write].start) return true;
+        if ((other.value == value || other.value == 0) && other.acknowledged > writes[write].start)
+            return true;
     }
     return false;
 }
@@ -128,11 +131,12 @@ std::string History::describe(uint32_t cell) const {
     for (uint32_t at = heads_[cell], shown = 0; at != 0 && shown < 12; at = versions_[at].older, ++shown) {
         const Version& version = versions_[at];
         const Write& write = writes[version.write];
-        text += fmt::format("\n  write {} of {}: began {}{}{}{}{}{}{}", version.write, write.value, write.start,
-                            when("acknowledged", write.acknowledged), when("given up", write.given_up),
-                            when("first read by", version.first_read_end),
-                            when("last read from", version.last_start > write.start ? version.last_start : never),
-                            write.durable ? ", durable" : "", write.refused ? ", refused" : "");
+        text +=
+            fmt::format("\n  write {} of {}: began {}{}{}{}{}{}{}", version.write, write.value, write.start,
+                        when("acknowledged", write.acknowledged), when("given up", write.given_up),
+                        when("first read by", version.first_read_end),
+                        when("last read from", version.last_start > write.start ? version.last_start : never),
+                        write.durable ? ", durable" : "", write.refused ? ", refused" : "");
     }
     return text;
 }

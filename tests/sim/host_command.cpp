@@ -45,7 +45,8 @@ HostCommand::HostCommand(Site& site, Session& session, const Order& what)
       start_(next_tick()),
       epoch_(site.etcd.record().epoch) {
     commands();
-    if (site.etcd.configuration().contains(order.vdisk)) tenure_ = site.etcd.configuration().at(order.vdisk).tenure;
+    if (site.etcd.configuration().contains(order.vdisk))
+        tenure_ = site.etcd.configuration().at(order.vdisk).tenure;
     tag = ++last_tag;
     lun = uint64_t{Hosts::lun_of(order.vdisk)} << 48;
     order.kind < Kind::register_key ? compose() : compose_reservation();
@@ -73,7 +74,8 @@ void HostCommand::compose() {
         default: out_bytes = parameters_.size(); in_bytes = request.in_bytes;
     }
     if (!order.changes_data()) return;
-    write_ = history.begin_write(order.first, order.count, order.kind == Kind::unmap ? 0 : history.next_write());
+    write_ =
+        history.begin_write(order.first, order.count, order.kind == Kind::unmap ? 0 : history.next_write());
     history.writes[write_].atomic = order.kind == Kind::write_atomic;
 }
 
@@ -87,8 +89,9 @@ void HostCommand::compose_reservation() {
         request = requests::reserve_out(requests::register_and_ignore, 0, 0, key_of(path, write_));
     } else if (order.kind == Kind::preempt) {
         const uint32_t victim = (path + 1 + below(paths - 1)) % paths;
-        request = requests::reserve_out(requests::preempt_and_abort, write_exclusive_all_registrants, own_key,
-                                        key_of(victim, history.latest(victim)) | (history.latest(victim) == 0 ? 1U << 31 : 0));
+        request = requests::reserve_out(
+            requests::preempt_and_abort, write_exclusive_all_registrants, own_key,
+            key_of(victim, history.latest(victim)) | (history.latest(victim) == 0 ? 1U << 31 : 0));
         write_ = history.begin_write(victim, 1, 0);
     } else if (order.kind == Kind::reserve || order.kind == Kind::release) {
         const bool reserves = order.kind == Kind::reserve;
@@ -103,12 +106,12 @@ void HostCommand::compose_reservation() {
 }
 
 std::string HostCommand::describe() const {
-    constexpr std::array names{"READ",  "WRITE",    "WRITE FUA", "WRITE ATOMIC", "COMPARE AND WRITE", "UNMAP",
-                               "FLUSH", "REGISTER", "RESERVE",   "RELEASE",      "PREEMPT",           "READ KEYS",
-                               "READ RESERVATION"};
+    constexpr std::array names{"READ",    "WRITE",     "WRITE FUA",       "WRITE ATOMIC", "COMPARE AND WRITE",
+                               "UNMAP",   "FLUSH",     "REGISTER",        "RESERVE",      "RELEASE",
+                               "PREEMPT", "READ KEYS", "READ RESERVATION"};
     return fmt::format("#{} (host {} by node {}, vdisk {}, {} {}+{}, write {})", tag, session_.path / 2,
-                       session_.process.node, order.vdisk, names[static_cast<size_t>(order.kind)], order.first,
-                       order.count, write_);
+                       session_.process.node, order.vdisk, names[static_cast<size_t>(order.kind)],
+                       order.first, order.count, write_);
 }
 
 void HostCommand::receive(uint32_t offset, PageSpan data, CallbackOf<bool> done) {
@@ -127,7 +130,8 @@ void HostCommand::begin_transfer(uint32_t offset, PageSpan data, CallbackOf<bool
     data_ = data;
     done_ = done;
     inward_ = inward;
-    session_.process.post_after(site_.hosts.transfer_delay(), [this, transfer = transfers_] { end_transfer(transfer); });
+    session_.process.post_after(site_.hosts.transfer_delay(),
+                                [this, transfer = transfers_] { end_transfer(transfer); });
 }
 
 void HostCommand::end_transfer(uint32_t transfer) {
@@ -149,7 +153,9 @@ void HostCommand::give_data(PageSpan data) {
     for_each_sector(data, [this](std::byte* sector) {
         const uint32_t index = moved_ / sector_bytes;
         const bool compared = order.kind == Kind::compare_and_write && index == 0;
-        fill_sector(sector, Stamp{order.vdisk, order.first + index % order.count, compared ? expected_ : write_}.word());
+        fill_sector(
+            sector,
+            Stamp{order.vdisk, order.first + index % order.count, compared ? expected_ : write_}.word());
         moved_ += sector_bytes;
     });
 }
@@ -179,14 +185,18 @@ void HostCommand::respond(const scsi::Response& response) {
     if (response.data.size > 0) take_data(response.data);
     result = result_of(response);
     add_to_hash(tag << 8 | static_cast<uint8_t>(result));
-    const std::string sense = response.sense.empty() ? "" : fmt::format(", sense {:x}/{:02x}{:02x}", response.sense[2], response.sense[12], response.sense[13]);
+    const std::string sense = response.sense.empty()
+                                  ? ""
+                                  : fmt::format(", sense {:x}/{:02x}{:02x}", response.sense[2],
+                                                response.sense[12], response.sense[13]);
     const Tick end = next_tick();
     if (tracing()) say("{} ends with status {:02x}{} at tick {}", describe(), response.status, sense, end);
     if (result == Result::good) good();
     if (result == Result::failed) {
         failed();
         if (site_.healthy && is_vdisk_in_place())
-            fail("needless error: {} got status {:02x}{} from a healthy pair", describe(), response.status, sense);
+            fail("needless error: {} got status {:02x}{} from a healthy pair", describe(), response.status,
+                 sense);
     }
     judge();
     retire_later(response.data);
@@ -205,7 +215,8 @@ void HostCommand::retire_later(PageSpan data) {
         if (order.kind == Kind::read) {
             auto word = words_.end() - data.size / sector_bytes;
             for_each_sector(data, [&](const std::byte* sector) {
-                if (word_in(sector) != *word++) fail("the pages of {} changed while they were being sent", describe());
+                if (word_in(sector) != *word++)
+                    fail("the pages of {} changed while they were being sent", describe());
             });
         }
         retired = true;

@@ -1,8 +1,8 @@
 // HostCommand: what a status means for the model.
 #include "tests/sim/audit.h"
 #include "tests/sim/host_command.h"
-#include "tests/support/scsi_command.h"
 #include "tests/sim/stamp.h"
+#include "tests/support/scsi_command.h"
 
 namespace svc::sim {
 namespace {
@@ -84,11 +84,13 @@ void HostCommand::judge_write() {
 
 void HostCommand::judge_flush() {
     const auto found = site_.etcd.configuration().find(order.vdisk);
-    if (site_.plan.ups || found == site_.etcd.configuration().end() || found->second.fate == VdiskRecord::Fate::ends)
+    if (site_.plan.ups || found == site_.etcd.configuration().end() ||
+        found->second.fate == VdiskRecord::Fate::ends)
         return;
     std::vector<History::Write>& writes = model_.sectors.writes;
     for (uint32_t write = 0; write < writes.size(); ++write)
-        if (writes[write].acknowledged < start_ && !std::exchange(writes[write].durable, true) && writes[write].value != 0)
+        if (writes[write].acknowledged < start_ && !std::exchange(writes[write].durable, true) &&
+            writes[write].value != 0)
             check_stable(site_, found->second, write);
 }
 
@@ -98,7 +100,8 @@ void HostCommand::judge_reservations() {
         return;
     }
     const uint64_t bytes = test::number_at(parameters_, 4, 4);
-    if (order.kind == Kind::read_reservation) return model_.observe_reservation(paths, bytes > 0 ? 1 : 0, start_);
+    if (order.kind == Kind::read_reservation)
+        return model_.observe_reservation(paths, bytes > 0 ? 1 : 0, start_);
     std::array<uint32_t, paths> values{};
     for (size_t at = 8; at < 8 + bytes; at += 8) {
         uint32_t& value = values.at(test::number_at(parameters_, at, 4));

@@ -31,8 +31,9 @@ void Hosts::log_in(uint32_t path) {
     node->process.post([this, node, path] {
         if (sessions_[path] != nullptr || !node->accepts_logins()) return;
         auto* const session = new Session{node->process, path};
-        session->nexus = node->member->target().open_nexus({scsi::Protocol::iscsi, name_of(path / 2), 1}, node->port(),
-                                                           [this, session] { close(*session); });
+        session->nexus =
+            node->member->target().open_nexus({scsi::Protocol::iscsi, name_of(path / 2), 1}, node->port(),
+                                              [this, session] { close(*session); });
         sessions_[path] = session;
         // As Linux's scan would, these take the attentions of a new login.
         for (const auto& [serial, stack] : node->stacks) send(path, {Kind::flush, serial});
@@ -44,11 +45,13 @@ void Hosts::close(Session& session) {
     say("host {} logs out of node {}", session.path / 2, session.process.node);
     std::erase_if(session.commands, [](const HostCommand* command) { return !command->submitted; });
     session.nexus->close([this, &session] {
-        if (!session.commands.empty() || session.managing > 0) fail("a login was closed before its commands had ended");
+        if (!session.commands.empty() || session.managing > 0)
+            fail("a login was closed before its commands had ended");
         sessions_[session.path] = nullptr;
         after(spread(100 * microsecond, second), [this, path = session.path] { log_in(path); });
         const uint32_t place = place_of(session.process.node);
-        if (logged_out_[place] && sessions_[session.path ^ 2] == nullptr) std::exchange(logged_out_[place], {})();
+        if (logged_out_[place] && sessions_[session.path ^ 2] == nullptr)
+            std::exchange(logged_out_[place], {})();
     });
 }
 
@@ -108,13 +111,15 @@ Order Hosts::draw_order() {
     const VdiskRecord& vdisk = std::next(known.begin(), static_cast<ptrdiff_t>(below(known.size())))->second;
     Order order{.vdisk = vdisk.serial};
     if (site_.plan.reservations && one_in(5)) {
-        order.kind = one_of({Kind::register_key, Kind::register_key, Kind::register_key, Kind::reserve, Kind::release,
-                             Kind::preempt, Kind::read_keys, Kind::read_keys, Kind::read_reservation});
+        order.kind =
+            one_of({Kind::register_key, Kind::register_key, Kind::register_key, Kind::reserve, Kind::release,
+                    Kind::preempt, Kind::read_keys, Kind::read_keys, Kind::read_reservation});
         return order;
     }
-    order.kind = one_in(5) ? one_of({Kind::write_fua, Kind::write_fua, Kind::write_atomic, Kind::compare_and_write,
-                                     Kind::compare_and_write, Kind::unmap, Kind::flush})
-                           : one_of({Kind::read, Kind::write});
+    order.kind = one_in(5)
+                     ? one_of({Kind::write_fua, Kind::write_fua, Kind::write_atomic, Kind::compare_and_write,
+                               Kind::compare_and_write, Kind::unmap, Kind::flush})
+                     : one_of({Kind::read, Kind::write});
     if (order.kind == Kind::flush) return order;
     draw_range(order, vdisk.placement.sectors);
     if (order.kind == Kind::compare_and_write) order.count = 1;
@@ -129,8 +134,11 @@ Order Hosts::draw_order() {
 // Most commands go where others have just been, for that is where orders can go wrong.
 void Hosts::draw_range(Order& order, uint64_t sectors) {
     const bool large = site_.plan.heavy ? one_in(order.kind == Kind::write ? 4 : 24) : one_in(40);
-    const int64_t count = large ? spread(64, site_.plan.heavy ? 4096 : 512) : one_of<int64_t>({8, 8, spread(1, 32)});
-    int64_t first = one_in(2) ? between(0, sectors - 1) : one_of<int64_t>({0, 500, static_cast<int64_t>(sectors) - 8});
+    const int64_t count =
+        large ? spread(64, site_.plan.heavy ? 4096 : 512) : one_of<int64_t>({8, 8, spread(1, 32)});
+    int64_t first = one_in(2)
+                        ? between(0, sectors - 1)
+                        : one_of<int64_t>({0, sectors > 512 ? 500 : 100, static_cast<int64_t>(sectors) - 8});
     if (one_in(2)) first -= first % page_sectors;
     if (!recent_.empty() && !large && !one_in(4)) {
         const Order& other = recent_[below(recent_.size())];
@@ -150,8 +158,8 @@ void Hosts::abort_something() {
     session->process.post([this, session] {
         if (session->closing || session->commands.empty()) return;
         manage(*session,
-               one_of({Function::abort_task, Function::abort_task, Function::abort_task_set, Function::lun_reset,
-                       Function::nexus_reset, Function::target_warm_reset}),
+               one_of({Function::abort_task, Function::abort_task, Function::abort_task_set,
+                       Function::lun_reset, Function::nexus_reset, Function::target_warm_reset}),
                *session->commands[below(session->commands.size())]);
     });
 }
@@ -183,7 +191,8 @@ void Hosts::manage(Session& session, Function function, const HostCommand& victi
 }
 
 void Hosts::forgive_reservations() {
-    for (const auto& [serial, record] : site_.etcd.configuration()) site_.oracle.of(serial).reservations.forgive(true);
+    for (const auto& [serial, record] : site_.etcd.configuration())
+        site_.oracle.of(serial).reservations.forgive(true);
 }
 
 Nanos Hosts::transfer_delay() const {
@@ -192,7 +201,8 @@ Nanos Hosts::transfer_delay() const {
 
 bool Hosts::idle() const {
     return std::ranges::all_of(sessions_, [](const Session* session) {
-        return session == nullptr || (session->commands.empty() && session->managing == 0 && !session->closing);
+        return session == nullptr ||
+               (session->commands.empty() && session->managing == 0 && !session->closing);
     });
 }
 
@@ -201,7 +211,8 @@ std::string Hosts::describe() const {
     for (const Session* session : sessions_) {
         if (session == nullptr) continue;
         if (!session->commands.empty())
-            text += fmt::format("\n  {} is the oldest of {}", session->commands[0]->describe(), session->commands.size());
+            text += fmt::format("\n  {} is the oldest of {}", session->commands[0]->describe(),
+                                session->commands.size());
         if (session->managing > 0 || session->closing)
             text += fmt::format("\n  path {} waits for task management, or for its logout", session->path);
     }

@@ -1,4 +1,5 @@
-// Two hosts, each logged in to both nodes. They never time out, so they hear whatever a node says, however late.
+// Two hosts, each logged in to both nodes. They never time out, so they hear whatever a node says, however
+// late.
 #pragma once
 
 #include "tests/sim/host_command.h"

@@ -54,7 +54,8 @@ void Machine::open_memory(Random& random) {
 
 void Machine::crash(Remains remains, bool damaged) {
     if (!up()) return;
-    say("node {} ends, and leaves {}", id, std::array{"its memory", "a dump", "nothing"}[static_cast<size_t>(remains)]);
+    say("node {} ends, and leaves {}", id,
+        std::array{"its memory", "a dump", "nothing"}[static_cast<size_t>(remains)]);
     std::exchange(node, nullptr)->process.kill();
     site_.wire.detach(id, remains == Remains::memory);
     site_.hosts.on_node_gone(id);
@@ -87,7 +88,8 @@ void Machine::damage_a_page() {
         descriptor.place ^= uint64_t{1} << below(16);
     } else {
         page_damaged();
-        memory->frame(frame)[std::countr_zero(descriptor.dirty()) * sector_bytes + below(sector_bytes)] ^= std::byte{1};
+        memory->frame(frame)[std::countr_zero(descriptor.dirty()) * sector_bytes + below(sector_bytes)] ^=
+            std::byte{1};
     }
 }
 

@@ -34,7 +34,9 @@ constexpr std::string_view usage = R"(usage: tools/sim [OPTION...]
   --commit TEXT     name this commit in failures
 )";
 
-constexpr rlim_t max_cpu_seconds = 60;
+constexpr rlimit max_cpu_seconds{20, 21};
+constexpr rlimit max_data_bytes{1 << 30, 1 << 30};
+constexpr bool sanitized = SVC_SANITIZED;  // Then it reserves terabytes.
 volatile std::sig_atomic_t interrupted = 0;
 
 struct Options {
@@ -67,10 +69,17 @@ std::span<const Script> scripts_named(std::string_view name) {
 }
 
 Options parse(int count, char** words) {
-    constexpr auto known = std::to_array<option>(
-        {{"seeds", 1, nullptr, 'n'}, {"first", 1, nullptr, 'f'}, {"seed", 1, nullptr, 's'}, {"trace", 0, nullptr, 't'},
-         {"jobs", 1, nullptr, 'j'}, {"replay", 1, nullptr, 'r'}, {"failures", 1, nullptr, 'x'},
-         {"script", 1, nullptr, 'p'}, {"commit", 1, nullptr, 'c'}, {"help", 0, nullptr, 'h'}, {}});
+    constexpr auto known = std::to_array<option>({{"seeds", 1, nullptr, 'n'},
+                                                  {"first", 1, nullptr, 'f'},
+                                                  {"seed", 1, nullptr, 's'},
+                                                  {"trace", 0, nullptr, 't'},
+                                                  {"jobs", 1, nullptr, 'j'},
+                                                  {"replay", 1, nullptr, 'r'},
+                                                  {"failures", 1, nullptr, 'x'},
+                                                  {"script", 1, nullptr, 'p'},
+                                                  {"commit", 1, nullptr, 'c'},
+                                                  {"help", 0, nullptr, 'h'},
+                                                  {}});
     Options options;
     for (int letter = 0; (letter = getopt_long(count, words, "", known.data(), nullptr)) != -1;) {
         switch (letter) {
@@ -97,8 +106,11 @@ Options parse(int count, char** words) {
 class Runner {
 public:
     explicit Runner(const Options& options)
-        : options_(options), memory_(options.jobs * sizeof(Report), MAP_SHARED | MAP_ANONYMOUS, -1), jobs_(options.jobs) {
-        if (mkdtemp(folder_.data()) == nullptr) throw Error("cannot make {} ({})\n", folder_, errno_text(errno));
+        : options_(options),
+          memory_(options.jobs * sizeof(Report), MAP_SHARED | MAP_ANONYMOUS, -1),
+          jobs_(options.jobs) {
+        if (mkdtemp(folder_.data()) == nullptr)
+            throw Error("cannot make {} ({})\n", folder_, errno_text(errno));
         for (size_t slot = 0; slot < jobs_.size(); ++slot) std::filesystem::create_directory(folder_of(slot));
     }
     ~Runner() { std::filesystem::remove_all(folder_); }
@@ -107,7 +119,8 @@ public:
         uint64_t started = 0;
         do {
             for (size_t slot = 0; slot < jobs_.size(); ++slot)
-                if (jobs_[slot].child == 0 && started < options_.seeds && failed_ < options_.failures && !interrupted)
+                if (jobs_[slot].child == 0 && started < options_.seeds && failed_ < options_.failures &&
+                    !interrupted)
                     start(slot, {.seed = options_.first + started++});
         } while (reap());
         summarize();
@@ -134,8 +147,8 @@ private:
         if (job.child > 0) return;
 
         std::signal(SIGINT, SIG_DFL);
-        const rlimit limit{max_cpu_seconds, max_cpu_seconds};
-        setrlimit(RLIMIT_CPU, &limit);
+        setrlimit(RLIMIT_CPU, &max_cpu_seconds);
+        if (!sanitized) setrlimit(RLIMIT_DATA, &max_data_bytes);
         if (options_.trace) setvbuf(stdout, nullptr, _IOLBF, 0);
         // A replay's heap is laid out differently, so that an order that depends on addresses shows.
         if (job.first_hash) scatter_heap();
@@ -168,7 +181,8 @@ private:
         if (interrupted) return true;
         if (!job.first_hash) add(report);
         if (!report.passed) {
-            tell_of_failure(job.seed, WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : report.failure.data(), report);
+            tell_of_failure(
+                job.seed, WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : report.failure.data(), report);
         } else if (job.first_hash && *job.first_hash != report.hash) {
             tell_of_failure(job.seed, "its replay went another way", report);
         } else if (!job.first_hash && options_.replay != 0 && job.seed % options_.replay == 0) {
@@ -182,8 +196,9 @@ private:
 
     void tell_of_failure(uint64_t seed, const char* why, const Report& report) {
         ++failed_;
-        fmt::print("seed {} of script {} FAILED after {:.6f} s, at commit {}: {}\n", seed, script_of(seed).name,
-                   static_cast<double>(report.simulated) / second, options_.commit, why);
+        fmt::print("seed {} of script {} FAILED after {:.6f} s, at commit {}: {}\n", seed,
+                   script_of(seed).name, static_cast<double>(report.simulated) / second, options_.commit,
+                   why);
     }
 
     void add(const Report& report) {
@@ -195,7 +210,8 @@ private:
     void summarize() const {
         if (options_.seeds > 1) {
             std::vector<const Counter*> counters = Counter::all();
-            std::ranges::stable_sort(counters, {}, [](const Counter* each) { return std::string_view(each->group); });
+            std::ranges::stable_sort(counters, {},
+                                     [](const Counter* each) { return std::string_view(each->group); });
             std::string_view group;
             for (const Counter* counter : counters) {
                 if (std::exchange(group, counter->group) != counter->group) fmt::print("{}\n", group);
@@ -207,8 +223,8 @@ private:
         getrusage(RUSAGE_CHILDREN, &used);
         const double cpu = static_cast<double>(used.ru_utime.tv_sec + used.ru_stime.tv_sec) +
                            static_cast<double>(used.ru_utime.tv_usec + used.ru_stime.tv_usec) / 1e6;
-        fmt::print("{} passed, {} failed; {} replayed; {:.2f} simulated hours in {:.1f} s of CPU\n", passed_, failed_,
-                   replayed_, static_cast<double>(simulated_) / second / 3600, cpu);
+        fmt::print("{} passed, {} failed; {} replayed; {:.2f} simulated hours in {:.1f} s of CPU\n", passed_,
+                   failed_, replayed_, static_cast<double>(simulated_) / second / 3600, cpu);
     }
 
     void summarize_edges() const {
@@ -219,8 +235,8 @@ private:
             fmt::print("{:>10}  {}\n", fmt::format("{}/{}", count, machine->edges.size()), machine->name);
             for (const MachineInfo::Edge& edge : machine->edges)
                 if (!*reached++)
-                    fmt::print("{:14}{} -{}-> {}\n", "", machine->states[edge.from], machine->events[edge.event],
-                               machine->states[edge.to]);
+                    fmt::print("{:14}{} -{}-> {}\n", "", machine->states[edge.from],
+                               machine->events[edge.event], machine->states[edge.to]);
         }
     }
 
@@ -241,7 +257,8 @@ private:
 
 int main(int count, char** words) {
     // So that the summary is printed, and the folder removed.
-    for (const int signal : {SIGINT, SIGTERM, SIGPIPE}) std::signal(signal, [](int) { svc::sim::interrupted = 1; });
+    for (const int signal : {SIGINT, SIGTERM, SIGPIPE})
+        std::signal(signal, [](int) { svc::sim::interrupted = 1; });
     try {
         return svc::sim::Runner(svc::sim::parse(count, words)).run() ? 0 : 1;
     } catch (const std::exception& error) {

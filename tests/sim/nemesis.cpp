@@ -90,11 +90,13 @@ uint32_t any_node() { return one_of({1U, 2U}); }
 
 }  // namespace
 
-Nemesis::Nemesis(Site& site) : site_(site), follow_up_odds_(one_of({0, 4, 12, 40})), damage_odds_(one_of({0, 0, 2})) {
+Nemesis::Nemesis(Site& site)
+    : site_(site), follow_up_odds_(one_of({0, 4, 12, 40})), damage_odds_(one_of({0, 0, 2})) {
     const bool files = site.plan.disks == Plan::Disks::files;
     const Fault end = one_in(12) ? Fault::crash_with_memory : files ? Fault::array_slow : Fault::count;
     // A few kinds, each many times, go deeper than all of them at once.
-    for (int64_t kinds = spread(2, 24); kinds > 0; --kinds) chosen_.push_back(below(static_cast<uint8_t>(end)));
+    for (int64_t kinds = spread(2, 24); kinds > 0; --kinds)
+        chosen_.push_back(below(static_cast<uint8_t>(end)));
     site.etcd.on_proposal = site.wire.on_group_message = [this](uint32_t node) { on_protocol_step(node); };
 }
 
@@ -132,11 +134,12 @@ void Nemesis::on_protocol_step(uint32_t node) {
 }
 
 void Nemesis::strike_at_step(uint32_t node, uint32_t steps) {
-    if (Node* const victim = site_.machine(node).node) victim->process.set_trap(steps, [this, node] {
-        in_turn_ = true;
-        strike(node);
-        in_turn_ = false;
-    });
+    if (Node* const victim = site_.machine(node).node)
+        victim->process.set_trap(steps, [this, node] {
+            in_turn_ = true;
+            strike(node);
+            in_turn_ = false;
+        });
 }
 
 void Nemesis::strike(uint32_t node) {
@@ -149,7 +152,8 @@ void Nemesis::strike(uint32_t node) {
     say("=== {}: node {}, {} ms", counters[number].name, node, time / millisecond);
     site_.healthy &= fault < Fault::crash_with_memory;
     // The end of a fault is as dangerous as its start.
-    if (fault >= Fault::crash_with_memory) after(time * between(80, 100) / 100, [this, time] { site_.hosts.burst(12, time / 4); });
+    if (fault >= Fault::crash_with_memory)
+        after(time * between(80, 100) / 100, [this, time] { site_.hosts.burst(12, time / 4); });
 
     switch (fault) {
         case Fault::create: return site_.admin.create();
@@ -157,11 +161,10 @@ void Nemesis::strike(uint32_t node) {
         case Fault::move: return site_.admin.move_out_and_back();
         case Fault::expand: return site_.admin.expand();
         case Fault::prefer: return site_.admin.change_preferred_node();
-        case Fault::recover:
-            site_.admin.recover_vdisks();
-            return site_.admin.abandon(node);
+        case Fault::recover: site_.admin.recover_vdisks(); return site_.admin.abandon(node);
         case Fault::abort:
-            for (int i = 0; i < 6; ++i) after(spread(microsecond, time), [this] { site_.hosts.abort_something(); });
+            for (int i = 0; i < 6; ++i)
+                after(spread(microsecond, time), [this] { site_.hosts.abort_something(); });
             return;
         case Fault::log_out: return site_.hosts.log_out();
         case Fault::hosts_stall: return set_for(time, site_.hosts.stall_odds, 4);
@@ -180,7 +183,9 @@ void Nemesis::strike(uint32_t node) {
             return after(spread(microsecond, 20 * millisecond), [this, node] {
                 if (active_) crash(partner_of(node), one_of({Remains::dump, Remains::nothing}), duration());
             });
-        case Fault::stop_both: after(spread(microsecond, 50 * millisecond), [this, node] { stop(partner_of(node)); }); [[fallthrough]];
+        case Fault::stop_both:
+            after(spread(microsecond, 50 * millisecond), [this, node] { stop(partner_of(node)); });
+            [[fallthrough]];
         case Fault::stop: return stop(node);
         case Fault::freeze:
             // Between the look at the lease and the write, only a reservation can stop a node.
@@ -205,13 +210,18 @@ void Nemesis::strike(uint32_t node) {
             return undo_after(time, [this] { site_.array.extra_delay = 0; });
         case Fault::late_writes: return set_for(time, site_.array.lag_odds, one_of({1, 4}));
         case Fault::cable_cut: return set_cable(node, below(plan.cables), Cable::State::cut, 2 * time);
-        case Fault::cable_stalled: return set_cable(node, below(plan.cables), Cable::State::stalled, 2 * time);
+        case Fault::cable_stalled:
+            return set_cable(node, below(plan.cables), Cable::State::stalled, 2 * time);
         case Fault::all_cables_stalled:
-            for (uint32_t cable = 0; cable < plan.cables; ++cable) set_cable(node, cable, Cable::State::stalled, 3 * time);
+            for (uint32_t cable = 0; cable < plan.cables; ++cable)
+                set_cable(node, cable, Cable::State::stalled, 3 * time);
             // What is stuck there is most dangerous once its sender has gone.
-            if (one_in(2)) after(spread(millisecond, time), [this, node] {
-                if (active_) one_in(2) ? site_.admin.change_preferred_node() : crash(node, Remains::nothing, duration());
-            });
+            if (one_in(2))
+                after(spread(millisecond, time), [this, node] {
+                    if (active_)
+                        one_in(2) ? site_.admin.change_preferred_node()
+                                  : crash(node, Remains::nothing, duration());
+                });
             return;
         case Fault::array_power_cut: return site_.array.lose_power(one_in(2));
         case Fault::count: break;

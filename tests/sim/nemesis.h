@@ -1,5 +1,5 @@
-// Draws a seed's faults and deals them out. Each comes in the midst of a burst of commands: at some instant, at
-// some step of a node's turn, or while a node is answering an earlier fault.
+// Draws a seed's faults and deals them out. Each comes in the midst of a burst of commands: at some instant,
+// at some step of a node's turn, or while a node is answering an earlier fault.
 #pragma once
 
 #include "tests/sim/site.h"

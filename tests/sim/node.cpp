@@ -30,10 +30,11 @@ backend::Detached Node::start() {
     const Plan& plan = site_.plan;
     std::vector<std::unique_ptr<backend::PathSource>> sources;
     sources.push_back(site_.array.paths_for(process));
-    registry = std::make_unique<backend::Registry>(process.shard, system_id, system_id + machine_.id, plan.timeouts,
-                                                   std::move(sources), &lease);
+    registry = std::make_unique<backend::Registry>(process.shard, system_id, system_id + machine_.id,
+                                                   plan.timeouts, std::move(sources), &lease);
     for (uint64_t serial = 1; serial <= plan.mdisks; ++serial) {
-        auto& pool = pools_.try_emplace(pool_of(plan, serial), process.shard, plan.extent_sectors).first->second;
+        auto& pool =
+            pools_.try_emplace(pool_of(plan, serial), process.shard, plan.extent_sectors).first->second;
         pool.add_mdisk(serial, registry->add(site_.array.record(serial)), mdisk_layout(plan));
     }
     co_await registry->rescan();
@@ -45,7 +46,8 @@ void Node::start_serving() {
     cache = std::make_unique<cache::Cache>(process.shard, *machine_.memory, *link);
     member = std::make_unique<group::Member>(
         group::Surroundings{process.shard, lease, *link, site_.etcd.connect(process), *this, *cache, *this},
-        group::Options{machine_.id, machine_.memory->id(), site_.plan.lease, site_.plan.ups}, machine_.states);
+        group::Options{machine_.id, machine_.memory->id(), site_.plan.lease, site_.plan.ups},
+        machine_.states);
     server_ = std::make_unique<scsi::Server>(process.shard, cache->parameter_buffers(), member->states(),
                                              "iqn.2026-01.sim:node1", 256);
     member->attach(*server_);
@@ -65,7 +67,8 @@ void Node::stop(std::function<void(bool)> done) {
     say("node {} is told to stop", machine_.id);
     const Action leave = [this, done = std::move(done)] {
         say("node {} leaves", machine_.id);
-        member->leave([done](bool spare) { after(spread(microsecond, 50 * millisecond), [=] { done(spare); }); });
+        member->leave(
+            [done](bool spare) { after(spread(microsecond, 50 * millisecond), [=] { done(spare); }); });
     };
     process.post([this, leave] {
         member->hand_over([this, leave] {
@@ -81,14 +84,15 @@ bool Node::is_up_to_date() const {
 
 void Node::learn_later() {
     if (!started_) return;
-    after(spread(millisecond, site_.plan.configuration_delay), [this, version = site_.etcd.versions.size() - 1] {
-        site_.etcd.request(
-            process, [] {},
-            [this, version] {
-                machine_.configuration = std::max(machine_.configuration, version);
-                apply_configuration();
-            });
-    });
+    after(spread(millisecond, site_.plan.configuration_delay),
+          [this, version = site_.etcd.versions.size() - 1] {
+              site_.etcd.request(
+                  process, [] {},
+                  [this, version] {
+                      machine_.configuration = std::max(machine_.configuration, version);
+                      apply_configuration();
+                  });
+          });
 }
 
 // Runs `first` in etcd, and applies the configuration as it then is.
@@ -134,7 +138,8 @@ void Node::add_vdisk(const VdiskRecord& record) {
     Stack& stack = stacks[record.serial];
     stack.record = record;
     stack.record.fate = VdiskRecord::Fate::stays;
-    stack.managed = std::make_unique<vdisk::ManagedDisk>(pools_.at(record.pool), record.serial, record.placement);
+    stack.managed =
+        std::make_unique<vdisk::ManagedDisk>(pools_.at(record.pool), record.serial, record.placement);
     stack.volume = &cache->add_volume(
         stack.managed->device(),
         {.serial = record.serial, .pool = record.pool, .cached = record.cached, .corrupt = record.corrupt});
@@ -159,7 +164,8 @@ void Node::change_vdisk(Stack& stack, const VdiskRecord& record) {
         if (in_server) server_->disk_resized(record.serial);
     }
     if (record.corrupt != old.corrupt) stack.volume->set_corrupt(record.corrupt);
-    if (record.preferred_node != old.preferred_node) member->set_preferred_node(record.serial, record.preferred_node);
+    if (record.preferred_node != old.preferred_node)
+        member->set_preferred_node(record.serial, record.preferred_node);
     if (record.fate != old.fate) member->retire_vdisk(record.serial, record.fate == VdiskRecord::Fate::moves);
 }
 
@@ -170,7 +176,8 @@ void Node::refresh_configuration(std::function<void()> done) {
 
 void Node::record_loss(const group::Loss& loss, std::function<void()> done) {
     process.step();
-    if (!knows_of_loss) fail("needless loss: node {} reported one although a listed cache was sound", machine_.id);
+    if (!knows_of_loss)
+        fail("needless loss: node {} reported one although a listed cache was sound", machine_.id);
     learn([this, loss] { site_.admin.record_loss(loss); }, done);
 }
 
@@ -214,7 +221,8 @@ void Node::save(uint64_t tenure, std::vector<std::byte> state, CallbackOf<bool> 
     after(last_save_at_ - now(), [this, tenure, state = std::move(state), done] {
         if (!process.alive()) return;
         const bool good = !machine_.disk_fails;
-        say("node {} {} {} bytes for tenure {}", machine_.id, good ? "stores" : "fails to store", state.size(), tenure);
+        say("node {} {} {} bytes for tenure {}", machine_.id, good ? "stores" : "fails to store",
+            state.size(), tenure);
         if (good) machine_.states[tenure] = state;
         if (good && state.empty()) machine_.states.erase(tenure);
         process.post([done, good] { done(good); });

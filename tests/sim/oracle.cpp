@@ -16,8 +16,8 @@ void Model::observe(uint32_t sector, uint64_t word, Tick start, Tick end, const 
 
 void Model::observe_reservation(uint32_t cell, uint32_t value, Tick start) {
     if (!reservations.observe(cell, value, start, next_tick()))
-        fail("stale reservation: a command from tick {} found {} in cell {} of vdisk {}{}", start, value, cell,
-             serial, reservations.describe(cell));
+        fail("stale reservation: a command from tick {} found {} in cell {} of vdisk {}{}", start, value,
+             cell, serial, reservations.describe(cell));
 }
 
 bool Model::is_as_new_as(uint32_t sector, uint64_t word, uint32_t write) const {
@@ -40,8 +40,8 @@ void Oracle::check_writer(uint64_t vdisk, const Process& writer, Nanos sent) {
     Model& model = of(vdisk);
     if (model.released) fail("late write: node {} wrote to vdisk {} after its release", writer.node, vdisk);
     if (model.last_writer != &writer && sent < model.last_write_sent)
-        fail("two writers: node {}'s write to vdisk {} landed after one that another process sent later", writer.node,
-             vdisk);
+        fail("two writers: node {}'s write to vdisk {} landed after one that another process sent later",
+             writer.node, vdisk);
     model.last_writer = &writer;
     model.last_write_sent = std::max(model.last_write_sent, sent);
 }
@@ -49,7 +49,8 @@ void Oracle::check_writer(uint64_t vdisk, const Process& writer, Nanos sent) {
 void Oracle::check_overwrite(uint64_t old_word, uint64_t new_word) const {
     const std::optional<Stamp> before = Stamp::of(old_word);
     const std::optional<Stamp> now = Stamp::of(new_word);
-    if (!before || !now || before->vdisk != now->vdisk || before->sector != now->sector || pages_damaged) return;
+    if (!before || !now || before->vdisk != now->vdisk || before->sector != now->sector || pages_damaged)
+        return;
     const History& history = models_.at(now->vdisk).sectors;
     if (history.writes[now->write].acknowledged < history.writes[before->write].start)
         fail("older over newer: the back end got {} on top of {} for sector {} of vdisk {}{}", now->write,

@@ -21,7 +21,7 @@ struct Model {
     // A cell for the key of each host's path, and one for whether the vdisk is reserved.
     History reservations;
     std::set<std::pair<uint32_t, uint32_t>> swapped;  // Sectors and writes that a COMPARE AND WRITE replaced.
-    bool released = false;  // The group has said that it will not touch it again.
+    bool released = false;                            // The group has said that it will not touch it again.
 
     const Process* last_writer = nullptr;
     Nanos last_write_sent = 0;

@@ -46,9 +46,9 @@ std::string Plan::describe() const {
         "lease {} ms, ups {}, caches of {} and {} MiB, drifts {} and {} ppm, {} {}{} in {} pools, {} cables, "
         "I/O timeout {} s; delays in us: array {}, link {}, etcd {}, configuration {}, store {}, host {}",
         lease / millisecond, ups, cache_bytes[0] >> 20, cache_bytes[1] >> 20, drift[0], drift[1], mdisks,
-        kinds[static_cast<size_t>(disks)], keeps_ports ? " by fixed ports" : "", pools, cables, timeouts.io / second, array_delay / microsecond,
-        link_delay / microsecond, etcd_delay / microsecond, configuration_delay / microsecond,
-        store_delay / microsecond, host_delay / microsecond);
+        kinds[static_cast<size_t>(disks)], keeps_ports ? " by fixed ports" : "", pools, cables,
+        timeouts.io / second, array_delay / microsecond, link_delay / microsecond, etcd_delay / microsecond,
+        configuration_delay / microsecond, store_delay / microsecond, host_delay / microsecond);
 }
 
 }  // namespace svc::sim

@@ -94,7 +94,8 @@ void Process::step() {
     }
     if (!alive_) {
         killed_in_turn();
-        std::longjmp(end_of_turn_, 1);  // NOLINT(cert-err52-cpp): a killed process runs no destructors either.
+        std::longjmp(end_of_turn_,
+                     1);  // NOLINT(cert-err52-cpp): a killed process runs no destructors either.
     }
     current = this;
 }

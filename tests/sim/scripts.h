@@ -1,5 +1,5 @@
-// Stories that once went wrong, or that seeds seldom tell. Unlike a seed, a script keeps its meaning when the code
-// changes. The seed still draws its geometry and timing.
+// Stories that once went wrong, or that seeds seldom tell. Unlike a seed, a script keeps its meaning when the
+// code changes. The seed still draws its geometry and timing.
 #pragma once
 
 #include <span>

@@ -14,7 +14,8 @@ void panic(const char* file, int line, std::string_view what) {
 
 void log::write(Level /*level*/, fmt::string_view format, fmt::format_args arguments) {
     const sim::Process* const process = sim::Process::running();
-    if (sim::tracing()) sim::say("node {} logs: {}", process ? process->node : 0, fmt::vformat(format, arguments));
+    if (sim::tracing())
+        sim::say("node {} logs: {}", process ? process->node : 0, fmt::vformat(format, arguments));
 }
 
 }  // namespace svc

@@ -15,7 +15,8 @@ Site::Site(const Plan& drawn, const std::string& folder)
         const auto is_sound = [this](const group::ListedCache& listed) {
             return listed.condition == group::Condition::current && machine(listed.node).keeps(listed.cache);
         };
-        if (machine(node).up() && !etcd.record().drained && std::ranges::none_of(etcd.record().caches, is_sound))
+        if (machine(node).up() && !etcd.record().drained &&
+            std::ranges::none_of(etcd.record().caches, is_sound))
             machine(node).node->knows_of_loss = true;
     };
     for (uint32_t i = 0; i < plan.vdisks; ++i) admin.create();
@@ -44,10 +45,11 @@ std::string Site::describe() {
         }
         const Node& node = *each.node;
         constexpr std::array standings{"waiting", "joining", "online", "leaving"};
-        text += fmt::format("{} ({}), configuration {} of {}, {} dirty and {} busy pages, {} unsettled mdisks, owners",
-                            standings[static_cast<size_t>(node.member->standing())], node.member->detail(),
-                            each.configuration, etcd.versions.size() - 1, node.cache->dirty_pages(),
-                            node.cache->busy_pages(), node.registry->unsettled().size());
+        text += fmt::format(
+            "{} ({}), configuration {} of {}, {} dirty and {} busy pages, {} unsettled mdisks, owners",
+            standings[static_cast<size_t>(node.member->standing())], node.member->detail(),
+            each.configuration, etcd.versions.size() - 1, node.cache->dirty_pages(), node.cache->busy_pages(),
+            node.registry->unsettled().size());
         for (const auto& [serial, record] : etcd.configuration())
             text += fmt::format(" {}:{}{}", serial, node.member->owner_of(serial),
                                 record.fate == VdiskRecord::Fate::stays ? "" : " (retiring)");

@@ -14,7 +14,8 @@ struct Site {
     Site(const Plan& drawn, const std::string& folder);
 
     Machine& machine(uint32_t node) { return machines[place_of(node)]; }
-    // Every node that is not retired is online and has the vdisks that it should, and no command is under way.
+    // Every node that is not retired is online and has the vdisks that it should, and no command is under
+    // way.
     bool at_rest();
     std::string describe();
 

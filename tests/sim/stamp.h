@@ -19,7 +19,9 @@ struct Stamp {
                      static_cast<uint32_t>(word & field)};
     }
     // Write 0 is zeros.
-    uint64_t word() const { return write == 0 ? 0 : mark << 56 | vdisk << 48 | uint64_t{sector} << 24 | write; }
+    uint64_t word() const {
+        return write == 0 ? 0 : mark << 56 | vdisk << 48 | uint64_t{sector} << 24 | write;
+    }
 
     uint64_t vdisk;
     uint32_t sector;

@@ -65,7 +65,8 @@ void Trial::finish() {
     check_service();
     await("the caches do not drain", [this] {
         return site.at_rest() && std::ranges::all_of(site.machines, [](const Machine& machine) {
-                   return !machine.up() || (machine.node->cache->dirty_pages() + machine.node->cache->busy_pages() == 0);
+                   return !machine.up() ||
+                          (machine.node->cache->dirty_pages() + machine.node->cache->busy_pages() == 0);
                });
     });
     for (const auto& [serial, vdisk] : site.etcd.configuration()) check_back_end(site, vdisk);
@@ -86,7 +87,8 @@ void Trial::check_service() {
         if (site.plan.reservations)
             for (const Kind kind : {Kind::read_keys, Kind::read_reservation, Kind::register_key})
                 site.hosts.insist(any_path(), {kind, serial});
-        for (const uint32_t path : {paths[0], paths[1]}) site.hosts.insist(path, {Kind::write, serial, sectors - 8, 8});
+        for (const uint32_t path : {paths[0], paths[1]})
+            site.hosts.insist(path, {Kind::write, serial, sectors - 8, 8});
     }
 }
 
@@ -100,7 +102,8 @@ void Trial::check_pools() {
         for (const Machine& machine : site.machines)
             for (const auto& [name, free] : measure_pools(*machine.node))
                 if (const int64_t full = pools_[place_of(machine.id)].at(name); free != full)
-                    shortage = fmt::format("of {}, node {} has {} free, and had {}", name, machine.id, free, full);
+                    shortage =
+                        fmt::format("of {}, node {} has {} free, and had {}", name, machine.id, free, full);
         return shortage.empty();
     };
     // The last messages may still be on their way.

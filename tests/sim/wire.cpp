@@ -28,7 +28,8 @@ public:
         packet.bytes.reserve(header.size() + data.size);
         packet.bytes.assign(header.begin(), header.end());
         data.for_each_run([&](auto run) { packet.bytes.insert(packet.bytes.end(), run.begin(), run.end()); });
-        if (!flush_entry_.linked()) process.shard.end_of_turn().sched_async(flush_entry_, [this] { flush(); });
+        if (!flush_entry_.linked())
+            process.shard.end_of_turn().sched_async(flush_entry_, [this] { flush(); });
     }
 
     void disconnect() override {
@@ -47,7 +48,8 @@ public:
             open_ = true;
             return receiver_->on_connected();
         }
-        if (packet.kind == Wire::Packet::Kind::message) return receiver_->on_message(packet.topic, packet.bytes);
+        if (packet.kind == Wire::Packet::Kind::message)
+            return receiver_->on_message(packet.topic, packet.bytes);
         const bool was_open = open_;
         disconnect();
         if (was_open) receiver_->on_disconnected();
@@ -104,8 +106,8 @@ void Wire::dial_later() {
 
 void Wire::dial() {
     dialling_ = false;
-    if (ends_[0] == nullptr || ends_[1] == nullptr || (ends_[0]->lane != nullptr && ends_[1]->lane != nullptr &&
-                                                       ends_[0]->lane->back == ends_[1]->lane))
+    if (ends_[0] == nullptr || ends_[1] == nullptr ||
+        (ends_[0]->lane != nullptr && ends_[1]->lane != nullptr && ends_[0]->lane->back == ends_[1]->lane))
         return;
     const auto is_free = [](const WireEnd* end) { return end->lane == nullptr && end->process.awake(); };
     if (blocked_[0] || blocked_[1] || !std::ranges::all_of(ends_, is_free)) return dial_later();

@@ -107,7 +107,8 @@ void end_in_failure(const std::string& why) {
     _exit(1);
 }
 
-Counter::Counter(const char* heading, const char* what) : group(heading), name(what), index(counters().size()) {
+Counter::Counter(const char* heading, const char* what)
+    : group(heading), name(what), index(counters().size()) {
     ASSERT(index < Report::max_counters);
     counters().push_back(this);
 }
