@@ -20,6 +20,7 @@ constexpr int max_redirects = 4;
 // Short, so that an attempt that is stuck in a dead cable does not delay the one that would succeed.
 constexpr Nanos max_login_time = 5 * second;
 constexpr Nanos first_reset_patience = 50 * millisecond;
+constexpr int unread_reply_bytes = 2 * Tuning{}.queue_depth * max_io_bytes;
 
 // libiscsi would look the name up on the reactor.
 std::string resolve(const IscsiUrl& url) {
@@ -124,6 +125,15 @@ void IscsiPath::configure() {
     iscsi_set_initial_r2t(context_, ISCSI_INITIAL_R2T_YES);
     iscsi_set_initiator_username_pwd(context_, url_.user.c_str(), url_.secret.c_str());
     iscsi_set_target_username_pwd(context_, url_.target_user.c_str(), url_.target_secret.c_str());
+}
+
+// tgt finishes a reset only once it has sent every earlier reply. So if this process is frozen, its partner
+// can fence it only if the kernel takes them all in. That much room needs CAP_NET_ADMIN.
+Task<Outcome> IscsiPath::claim() {
+    if (lease && is_tgt() && context_)
+        setsockopt(iscsi_get_fd(context_), SOL_SOCKET, SO_RCVBUFFORCE, &unread_reply_bytes,
+                   sizeof unread_reply_bytes);
+    co_return Outcome{};
 }
 
 Task<Outcome> IscsiPath::check() {

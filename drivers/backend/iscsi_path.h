@@ -23,7 +23,7 @@ public:
     Task<Outcome> open() override;
     void close() override { drop("the connection was closed"); }
     Task<Outcome> check() override;
-    Task<Outcome> claim() override { co_return Outcome{}; }
+    Task<Outcome> claim() override;
     Task<Outcome> reset() override;
     Task<Outcome> abort_own() override;
     std::vector<std::string> links() const override { return {url_.portal()}; }

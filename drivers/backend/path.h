@@ -87,7 +87,7 @@ public:
     // Runs if it is found dead, with or without a command in flight.
     CallbackOf<const Outcome&> on_lost;
     // Runs if one of the tasks above meets an attention and asks again: the disk may be another by now.
-    Callback on_attention;
+    CallbackOf<const Outcome&> on_attention;
     // In a cluster. A path that holds a change back, or repeats it, looks here again before it sends.
     const Lease* lease = nullptr;
 

@@ -291,7 +291,7 @@ Task<> Registry::settle(Nanos patience) {
     Nanos pause = 500 * microsecond;
     ptrdiff_t fewest = PTRDIFF_MAX;
     size_t known = routes_.size();
-    for (auto left = unsettled(); left > 0 && shard.now() < deadline; left = unsettled()) {
+    for (auto left = unsettled(); left > 0 && !stopping_ && shard.now() < deadline; left = unsettled()) {
         const bool more_found = std::exchange(known, routes_.size()) < routes_.size();
         if (more_found || left < fewest) {
             fewest = left;
@@ -302,11 +302,11 @@ Task<> Registry::settle(Nanos patience) {
     }
 }
 
-Task<std::vector<MdiskRecord>> Registry::rescan() {
-    if (stopping_) throw Error("the node is stopping");
+Task<> Registry::scan(Nanos patience) {
     // A listing that is under way may have missed what has just appeared.
     co_await poll_until(shard, sick_path_patience,
                         [this] { return std::ranges::none_of(sources_, &Source::listing); });
+    if (stopping_) co_return;
     const auto is_excluded = [](const Route* route) { return route->shown() == Route::State::excluded; };
     for (const auto& [name, route] : routes_) {
         // If another node has released the disk, some of its paths may not have noticed.
@@ -316,8 +316,16 @@ Task<std::vector<MdiskRecord>> Registry::rescan() {
     }
     for (Source& source : sources_)
         if (!source.listing) list(source);
-    const bool first = !std::exchange(scanned_, true);
-    co_await settle(first ? first_scan_patience : scan_patience);
+    scanned_ = true;
+    co_await settle(patience);
+}
+
+Task<std::vector<MdiskRecord>> Registry::rescan() {
+    if (stopping_) throw Error("the node is stopping");
+    const bool first = !scanned_;
+    ++scans_;
+    co_await scan(first ? first_scan_patience : scan_patience);
+    --scans_;
     if (stopping_) throw Error("the node is stopping");
     drop_vanished_routes(true);
     for (const auto& [serial, each] : mdisks_) each->multipath.report_if_offline();
@@ -358,7 +366,7 @@ Task<bool> Registry::stop() {
     for (const auto& [serial, each] : mdisks_) each->multipath.shut_down();
     while (!routes_.empty()) retire(routes_.begin()->first);
     const auto quiet = [&] {
-        return all_idle() && std::ranges::none_of(sources_, &Source::listing) &&
+        return all_idle() && scans_ == 0 && std::ranges::none_of(sources_, &Source::listing) &&
                std::ranges::all_of(retired_routes_, &std::weak_ptr<Route>::expired);
     };
     const bool stopped = co_await poll_until(shard, timeouts.io, quiet);

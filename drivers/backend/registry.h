@@ -93,6 +93,7 @@ private:
     void look_for_absent_mdisks();
     void look_again_soon();
     void look_again();
+    Task<> scan(Nanos patience);
     Task<> settle(Nanos patience);
     bool is_news_to_come(const Route& route) const;
     std::vector<MdiskRecord> new_disks() const;
@@ -122,6 +123,7 @@ private:
     Handover handover_;
     Timer scan_timer_;
     Timer news_timer_;
+    uint32_t scans_ = 0;  // Under way.
     bool scanned_ = false;
     bool stopping_ = false;
 };

@@ -37,9 +37,7 @@ Route::Route(RouteHost& host, std::string name, std::unique_ptr<Path> path)
     : host_(host), name_(std::move(name)), path_(std::move(path)), alarm_(host.shard), watchdog_(host.shard) {
     path_->lease = host.lease;
     path_->on_lost = [this](const Outcome& why) { fail(why); };
-    path_->on_attention = [this] {
-        if (connected()) recheck();
-    };
+    path_->on_attention = [this](const Outcome& attention) { on_attention(attention); };
 }
 
 Detached Route::supervise([[maybe_unused]] std::shared_ptr<Route> keep_alive) {
@@ -95,6 +93,7 @@ Task<Outcome> Route::watch() {
     else if (!in(State::excluded))
         outcome = co_await path_->check();
     if (outcome.is(Severity::lost)) co_return outcome;
+    told_of_abort_ |= outcome.tells_of_abort() && !idle();
     if (outcome.is(Severity::attention) && connected() && !in(State::checking)) enter(Event::doubt);
     co_return Outcome{};
 }
@@ -120,6 +119,12 @@ void Route::recheck() {
     else if (connected())
         enter(Event::doubt);
     alarm_.ring();
+}
+
+void Route::on_attention(const Outcome& attention) {
+    if (!connected()) return;
+    told_of_abort_ |= attention.tells_of_abort() && !idle();
+    recheck();
 }
 
 void Route::restart() {
@@ -255,7 +260,7 @@ Task<Outcome> Route::read(uint64_t sector, PageSpan data) {
         });
         const Outcome outcome = command.outcome;
         if (!outcome.is_passing() || host_.shard.now() > deadline) co_return outcome;
-        if (outcome.is(Severity::attention)) path_->on_attention();
+        if (outcome.is(Severity::attention)) on_attention(outcome);
         co_await sleep_for(host_.shard, pause);
     }
     co_return Outcome{Severity::lost, "the path failed"};

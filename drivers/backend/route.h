@@ -145,6 +145,7 @@ private:
     void enter(Event event);
     void end_session(Event event, bool writes_may_land = true);
     void on_answer(Command& command);
+    void on_attention(const Outcome& attention);
     void check_deadline();
 
     RouteHost& host_;

@@ -53,10 +53,7 @@ Detached Route::inquire_after_silence([[maybe_unused]] std::shared_ptr<Route> ke
     const auto still_waiting = [&] { return sessions_ == session && !idle(); };
     if (!told_of_abort_) {
         const Outcome outcome = co_await path_->poke();
-        if (sessions_ == session && outcome.is(Severity::attention)) {
-            told_of_abort_ |= outcome.tells_of_abort() && !idle();
-            recheck();
-        }
+        if (sessions_ == session && outcome.is(Severity::attention)) on_attention(outcome);
     }
     if (std::exchange(told_of_abort_, false) && still_waiting() && in(State::checking)) {
         const uint64_t last = sent_;

@@ -120,7 +120,7 @@ Task<Outcome> ScsiPath::ask(ScsiRequest::Cdb cdb, Bytes& data, bool sends_data) 
         const Outcome outcome = co_await ask_once(cdb, data, sends_data);
         if (!outcome.is_passing() || shard_.now() > deadline) co_return outcome;
         // `identify` starts with TEST UNIT READY, to be rid of the attentions that came before it.
-        if (outcome.is(Severity::attention) && cdb[0] != wire::test_unit_ready) on_attention();
+        if (outcome.is(Severity::attention) && cdb[0] != wire::test_unit_ready) on_attention(outcome);
         co_await sleep_for(shard_, pause);
         if (!outcome.is(Severity::attention) || ++attentions > attentions_without_pause)
             pause = std::min(2 * pause + 100 * microsecond, 100 * millisecond);

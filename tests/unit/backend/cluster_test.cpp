@@ -271,7 +271,8 @@ TEST_CASE("Nodes start, die, lose paths and fence, and the others see no error a
             node->start();
             cluster.shard.advance(static_cast<Nanos>(dice.below(2) * dice.below(millisecond)));
         }
-        REQUIRE(cluster.all_whole_within(100 * millisecond));
+        // A late fence may end, without a word, the first read of a node that is back already.
+        REQUIRE(cluster.all_whole_within((array == Array::tgt ? 50 : 200) * millisecond));
         for (Cluster::Node* node : down) node->start_load();
         REQUIRE(cluster.all_progress_within(100 * millisecond));
         cluster.land_late_writes();

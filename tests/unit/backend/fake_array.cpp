@@ -147,7 +147,8 @@ private:
 
     Task<Outcome> ask() {
         const Outcome outcome = co_await trip(adapter_.timeouts.io);
-        if (outcome.ok() && !take_attention().ok()) on_attention();
+        if (!outcome.ok()) co_return outcome;
+        if (const Outcome attention = take_attention(); !attention.ok()) on_attention(attention);
         co_return outcome;
     }
 
