@@ -15,7 +15,7 @@ const Vdisk* awaiting(const Configuration& config, const Release& release) {
     return vdisk->moving_to != 0 || config.retirees.contains(release.vdisk) ? vdisk : nullptr;
 }
 
-void put_release(Job& job, Transaction& transaction, const Release& release, bool writes_lost) {
+void put_release(Job& job, Transaction& transaction, const Release& release) {
     const Vdisk* waiting = awaiting(job.config, release);
     if (waiting == nullptr) return;
     if (job.config.retirees.contains(release.vdisk)) {
@@ -27,7 +27,6 @@ void put_release(Job& job, Transaction& transaction, const Release& release, boo
     moved.node = std::exchange(moved.moving_to, 0);
     moved.tenure = job.new_serial();
     moved.arrival_state = release.state;
-    moved.corrupt |= writes_lost && moved.may_be_dirty();
     moved.draining = false;
     transaction.put(moved);
 }
@@ -100,7 +99,7 @@ void Housekeeper::record_releases(Job& job) {
                             [&](const Release& each) { return awaiting(job.config, each) != nullptr; })) {
         job.lock_cluster();
         Transaction transaction;
-        for (const Release& release : releases) put_release(job, transaction, release, false);
+        for (const Release& release : releases) put_release(job, transaction, release);
         if (!transaction.changes.empty()) job.commit(std::move(transaction));
     }
     releases_.drop_first(releases.size());
@@ -150,9 +149,9 @@ void Housekeeper::release_orphans(Job& job, uint32_t io_group) {
     Transaction transaction;
     for (const Vdisk& vdisk : orphans) {
         const auto saved = states.find(vdisk.tenure);
-        put_release(job, transaction,
-                    {vdisk.serial, vdisk.tenure, saved != states.end() ? saved->second : vdisk.arrival_state},
-                    !record.drained && record.ups);
+        put_release(
+            job, transaction,
+            {vdisk.serial, vdisk.tenure, saved != states.end() ? saved->second : vdisk.arrival_state});
     }
     job.commit(std::move(transaction));
     for (const Vdisk& vdisk : orphans) fenced_tenures_.erase(vdisk.tenure);

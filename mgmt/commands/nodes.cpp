@@ -3,6 +3,7 @@
 
 #include "mgmt/commands/subjects.h"
 #include "mgmt/events.h"
+#include "mgmt/loss.h"
 
 namespace svc::mgmt {
 namespace {
@@ -140,12 +141,21 @@ Reply rmnode(Job& job, const Arguments& arguments) {
         if (!force) check_may_remove(job, node, view.record);
     } while (!abandon(job, view, {node.id}));
 
-    // Its vdisks go on preferring its place, and so return to a replacement.
+    // Its vdisks go on preferring its place, and so return to a replacement. If no node is left to record a
+    // loss, they must not leave the group unmarked.
+    const uint32_t io_group = group::group_of(node.id);
     if (!view.record.drained && !find_node(job, group::partner_of(node.id)) &&
-        holds_data(job.config, group::group_of(node.id)))
-        job.events.raise(cache_lost, {}, fmt::format("that of the node {}, which was removed", node.name));
+        holds_data(job.config, io_group)) {
+        job.events.raise(cache_lost, {}, loss_text(view.record.ups));
+        job.commit(loss_in(job.config, io_group, {.all_offline = view.record.ups}));
+    }
+    // A node that confirms the commit has seen the removal too. But one that has removed itself cannot
+    // commit.
+    const bool is_self = node.id == job.node_id();
+    if (!is_self) job.remove_node(node.id);
     job.commit(Transaction().erase(NodeProfile{node.id}));
-    job.remove_node(node.id);
+    job.confirm();
+    if (is_self) job.remove_node(node.id);
     job.events.raise(node_removed, {}, node.name);
     return {};
 }

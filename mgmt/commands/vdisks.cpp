@@ -193,19 +193,23 @@ std::optional<std::string> drain(Job& job, const Vdisk& vdisk) {
     const Question question{Question::Topic::drain, vdisk.serial};
     const uint32_t io_group = vdisk.io_group();
     job.conclude();
-    std::optional<std::string> failure = fmt::format("no node of {} serves it", io_group_name(io_group));
+    std::set<uint32_t> drained;
+    std::set<uint32_t> owners;  // During a handover, each node may name the other.
     for (const NodeInfo& node : job.nodes_in(io_group)) {
         if (node.standing == "offline") continue;
         Report report;
         try {
             report = job.ask(node.id, question, drain_patience);
         } catch (const Error&) {
-            continue;  // If it was the owner, no other node will say that it is.
+            continue;  // That matters only if it is the owner.
         }
         if (!report.failure.empty()) return report.failure;
-        if (std::ranges::count(report.vdisks, node.id, &VdiskFacts::owner) > 0) failure.reset();
+        drained.insert(node.id);
+        for (const VdiskFacts& facts : report.vdisks)
+            if (facts.owner != 0) owners.insert(facts.owner);
     }
-    return failure;
+    if (!owners.empty() && std::ranges::includes(drained, owners)) return std::nullopt;
+    return fmt::format("no node of {} that serves it has answered", io_group_name(io_group));
 }
 
 Vdisk take_again(Job& job, const Vdisk& vdisk) {
