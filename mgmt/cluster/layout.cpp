@@ -7,7 +7,7 @@
 namespace svc::group {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ListedCache, node, cache, condition)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, epoch, caches, drained, ups, lease, contested)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, epoch, caches, drained, published, ups, lease, contested)
 
 }  // namespace svc::group
 

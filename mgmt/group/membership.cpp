@@ -10,6 +10,7 @@ namespace svc::group {
 namespace {
 
 constexpr std::string_view no_arbiter = "etcd does not answer";
+constexpr Nanos healthy_poll_period = 2 * second;
 constexpr Nanos retry_delay = 50 * millisecond;
 
 }  // namespace
@@ -66,11 +67,13 @@ void Membership::tick() {
 }
 
 void Membership::poll() {
-    const bool needs_nothing = (in(State::paired) && grants_.held()) || in(State::joining);
-    if (needs_nothing || in(State::claiming) || in(State::stopped)) return;
+    // A healthy pair needs no arbiter. It only looks whether an admin has given it up.
+    if (paired() && now() < last_asked_ + healthy_poll_period) return;
+    if (in(State::joining) || in(State::claiming) || in(State::stopped)) return;
     ask_again_ = std::exchange(asking_, true);
     if (ask_again_) return;
-    around_.arbiter.read([this, asked = now(), then = transitions_](const std::optional<View>& view) {
+    last_asked_ = now();
+    around_.arbiter.read([this, asked = last_asked_, then = transitions_](const std::optional<View>& view) {
         asking_ = false;
         if (view) last_answer_ = now();
         if (transitions_ != then) return poll();
@@ -101,6 +104,7 @@ void Membership::decide(const View& view, Nanos asked) {
 void Membership::propose(const View& view, const Record& record, const States& changes,
                          std::function<void(bool)> done) {
     asking_ = true;
+    cache_counts_ |= !record.drained;  // It may land, whatever we hear.
     const auto on_answer = [this, record, asked = now(), then = transitions_,
                             done = std::move(done)](bool won) {
         asking_ = false;
@@ -123,6 +127,7 @@ Record Membership::lone_record(const View& view) const {
     return {.epoch = view.record.epoch + 1,
             .caches = {{options_.node, options_.cache_id}},
             .drained = view.record.drained,
+            .published = view.record.published,
             .ups = view.record.ups || options_.ups,
             .lease = options_.lease};
 }
@@ -168,45 +173,47 @@ void Membership::propose_claim(const View& view, bool contested) {
     propose(view, record, {}, [this, record](bool won) {
         if (!won) return fire(Event::failed);
         ownership_.route_others(Ownership::Route::hold);
-        if (!record.contested) return take_over(true, record.drained);
+        const bool published = record.drained || record.published;
+        if (!record.contested) return take_over(true, published);
         fire(Event::contested);
-        deadline_.start(outlasting(record.lease) + now() - around_.shard.now(),
-                        [this, drained = record.drained] {
-                            take_over(true, drained);
-                            poll();
-                        });
+        deadline_.start(outlasting(record.lease) + now() - around_.shard.now(), [this, published] {
+            take_over(true, published);
+            poll();
+        });
     });
 }
 
 void Membership::depose_partner(const View& view) {
-    if (grants_.given())
-        return deadline_.start(grants_.given_until() - around_.shard.now(), [this] { poll(); });
+    // A node that cannot store reservations could not finish a takeover, so it lets its partner go first.
+    const Nanos earliest = grants_.given_until() + (states_.disk_failing() ? grants_.duration() + second : 0);
+    if (now() < earliest) return deadline_.start(earliest - around_.shard.now(), [this] { poll(); });
     Record record = lone_record(view);
-    record.drained = false;
+    record.drained = record.published = false;
     propose(view, record, {}, [this](bool won) {
         if (won) take_over(true, false);
     });
 }
 
 // The vdisks that this node owns go on at once. The others wait for what their owner may have known.
-void Membership::take_over(bool fence, bool drained) {
+void Membership::take_over(bool fence, bool published) {
     fire(Event::won);
     log::info("this node goes on alone in epoch {}, and writes through", epoch_);
     if (fence) around_.environment.fence_partner();
     mirror_.go_alone();
     around_.lease.set(lone_lease_until_);
     states_loaded_ = false;
-    around_.environment.refresh_configuration(unless_overtaken([this, drained] { load_states(drained); }));
+    around_.environment.refresh_configuration(
+        unless_overtaken([this, published] { load_states(published); }));
 }
 
-void Membership::load_states(bool drained) {
-    around_.arbiter.read_states([this, drained](const std::optional<States>& published) {
+void Membership::load_states(bool published) {
+    around_.arbiter.read_states([this, published](const std::optional<States>& states) {
         if (!in(State::taking_over)) return;
-        if (!published) return deadline_.start(retry_delay, [this, drained] { load_states(drained); });
-        states_.go_alone(*published, drained, [this] {
+        if (!states) return deadline_.start(retry_delay, [this, published] { load_states(published); });
+        states_.go_alone(*states, published, [this] {
             states_loaded_ = true;
             finish_takeover();
-            if (in(State::taking_over)) poll();
+            poll();
         });
     });
 }
@@ -226,17 +233,17 @@ void Membership::renew_alone(Nanos asked) {
 }
 
 void Membership::tend_alone(const View& view) {
-    // A takeover waits for the partner's tasks to end, and one of those may wait for its state to be
-    // published.
-    if (in(State::taking_over) && (!states_loaded_ || states_.all_published())) return;
+    // The partner's tasks cannot end, nor the takeover, until what they saved is published.
+    const States changes = states_.next_to_publish();
+    if (in(State::taking_over) && changes.empty()) return;
     if (in(State::alone) && connected_ && !leaving_) fire(Event::invite);
     if (in(State::inviting)) return invite(view);
     if (in(State::copying) && partner_ready_ && grants_.held()) return propose_listing(view);
 
     Record record = lone_record(view);
     record.epoch = view.record.epoch;
-    record.drained |= !in(State::taking_over) && states_.all_published() && around_.cache.dirty_pages() == 0;
-    const States changes = states_.next_to_publish();
+    record.published |= states_.all_published();
+    record.drained |= states_.all_published() && around_.cache.dirty_pages() == 0;
     if (record == view.record && changes.empty()) return;
     propose(view, record, changes, [this, changes](bool won) {
         if (won) states_.on_published(changes);

@@ -83,8 +83,8 @@ private:
     void claim(const View& view, const Claim& verdict);
     void propose_claim(const View& view, bool contested);
     void depose_partner(const View& view);
-    void take_over(bool fence, bool drained);
-    void load_states(bool drained);
+    void take_over(bool fence, bool published);
+    void load_states(bool published);
     void finish_takeover();
     void tend_alone(const View& view);
     void renew_alone(Nanos asked);
@@ -129,6 +129,7 @@ private:
     Timer deadline_;
     bool asking_ = false;
     bool ask_again_ = false;
+    Nanos last_asked_ = 0;
     Nanos last_answer_ = 0;
     Nanos lone_lease_until_ = 0;
     uint64_t epoch_ = 0;
@@ -150,6 +151,7 @@ private:
     bool settled_in_ = false;  // It has been online.
 
     bool leaving_ = false;
+    Nanos leaving_since_ = 0;
     WaitEntry review_entry_;
     std::function<void()> handed_over_;
     std::function<void(bool)> left_;

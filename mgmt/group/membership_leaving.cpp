@@ -26,7 +26,7 @@ void Membership::leave(std::function<void(bool)> done) {
 void Membership::begin_leaving() {
     review_later();
     if (std::exchange(leaving_, true)) return;
-    last_answer_ = now();
+    last_answer_ = leaving_since_ = now();
     if (routing_) Message{.kind = Message::Kind::leaving}.send(around_.link);
     ownership_.set_leaving(options_.node);
     if (in(State::inviting) || in(State::copying) || in(State::joining)) disconnect();
@@ -38,20 +38,25 @@ void Membership::review_later() {
 
 void Membership::review() {
     if (in(State::alone) || (in(State::paired) && !ownership_.awaits_any())) settled_in_ = true;
-    const bool handing_over = in(State::paired) && grants_.held() && ownership_.yields() &&
-                              ownership_.owns_any() && !ownership_.stuck();
+    // A partner whose configuration is behind cannot ask for every vdisk.
+    const bool handing_over = paired() && ownership_.yields() && ownership_.owns_any() &&
+                              !ownership_.stuck() &&
+                              (now() < leaving_since_ + arbiter_patience || ownership_.moves_any());
     if (handed_over_ && !handing_over) std::exchange(handed_over_, {})();
     if (left_ && !handing_over) review_leaving();
 }
 
 void Membership::review_leaving() {
-    const bool healthy = in(State::paired) && grants_.held();
-    if (healthy) last_answer_ = now();  // The arbiter is not being asked.
+    const bool healthy = paired();
+    if (healthy) last_answer_ = now();  // It needs no arbiter.
     const bool no_arbiter = now() - last_answer_ > options_.lease + arbiter_patience;
     switch (machine_.state()) {
         case State::waiting:
         case State::stopped: return stop();
         case State::alone: return drain_alone(no_arbiter);
+        case State::taking_over:
+            if (states_.disk_failing()) return stop();
+            break;
         case State::paired:
             if (healthy && ownership_.yields()) return ownership_.owns_any() ? stop() : say_goodbye();
             break;

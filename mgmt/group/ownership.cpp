@@ -1,5 +1,6 @@
 #include "mgmt/group/ownership.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "cache/volume.h"
@@ -60,6 +61,10 @@ uint32_t Ownership::owner_of(uint64_t serial) const {
     if (found == vdisks_.end()) return 0;
     if (!found->second.machine.in(State::idle)) return node_;
     return others_ == Route::partner ? partner_of(node_) : 0;
+}
+
+bool Ownership::moves_any() const {
+    return std::ranges::any_of(vdisks_, [](const auto& entry) { return entry.second.pending > 0; });
 }
 
 void Ownership::route_others(Route route) {

@@ -62,6 +62,7 @@ public:
     // This node is to stop, and its partner is to have every vdisk.
     bool yields() const { return heir() == partner_of(node_); }
     bool owns_any() const { return owned_ > 0; }
+    bool moves_any() const;
     // One waits for a sick back end.
     bool stuck() const { return !stuck_.empty() || !unsettled_.empty(); }
     // One that belongs here is still the partner's.

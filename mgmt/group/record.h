@@ -44,7 +44,8 @@ struct Record {
     std::vector<ListedCache> caches;
     // The back end holds every acknowledged write, and the arbiter every reservation, so any node can serve.
     bool drained = true;
-    bool ups = false;  // Writes were acknowledged by a node with `ups = true`.
+    bool published = false;  // The arbiter has every reservation, drained or not.
+    bool ups = false;        // Writes were acknowledged by a node with `ups = true`.
     // The listed node has just deposed another, whose lease may not have run out.
     bool contested = false;
     Nanos lease = 0;  // The longest that a listed node can hold.

@@ -84,8 +84,8 @@ void SavedStates::confirm() {
     if (shared_ && acknowledged_ >= share_ticket_) std::exchange(shared_, {})();
 }
 
-void SavedStates::go_alone(const States& published, bool drained, Callback done) {
-    if (drained) {
+void SavedStates::go_alone(const States& published, bool authoritative, Callback done) {
+    if (authoritative) {
         keep_only([&](uint64_t tenure) { return published.contains(tenure); });
         for (const auto& [tenure, state] : published)
             if (state != state_in(current_, tenure)) replace(tenure, state);

@@ -25,10 +25,11 @@ public:
     void remove(uint64_t tenure);
     const std::vector<std::byte>& of(uint64_t tenure) const;
 
-    // This node is alone, and its configuration is current. If the group was `drained`, the arbiter's states
+    // This node is alone, and its configuration is current. `authoritative`: the arbiter's states
     // are the true ones. Done once this node's disk has them.
-    void go_alone(const States& published, bool drained, Callback done);
+    void go_alone(const States& published, bool authoritative, Callback done);
     bool all_published() const { return to_arbiter_ && unpublished_.empty(); }
+    bool disk_failing() const { return !failed_writes_.empty(); }
     States next_to_publish() const;
     void on_published(const States& changes);
 
