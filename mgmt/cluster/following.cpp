@@ -1,5 +1,7 @@
 #include "mgmt/cluster/following.h"
 
+#include "core/log.h"
+
 namespace svc::cluster {
 namespace {
 
@@ -31,8 +33,12 @@ void denounce(Context& context, const Live& live) {
     Identity identity = *live.identity;
     identity.outdated = true;
     const std::string key = context.keys.identity();
-    context.etcd.run(
-        {{Condition::unchanged(key, live.at(key).modified)}, {Operation::put(key, encode(identity))}});
+    try {
+        context.etcd.run(
+            {{Condition::unchanged(key, live.at(key).modified)}, {Operation::put(key, encode(identity))}});
+    } catch (const Error& error) {
+        log::warning("cannot tell the other nodes that etcd is outdated: {}", error.what());
+    }
     throw DataLost(context, went_back);
 }
 

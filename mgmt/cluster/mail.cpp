@@ -18,9 +18,8 @@ void check_size(const std::string& text) {
 
 std::string Mail::ask(uint32_t node, const std::string& question, Deadline deadline) {
     check_size(question);
-    Observer::Picture live = observer_.picture();
-    if (!live->present.contains(node))
-        live = observer_.look(std::chrono::ceil<Patience>(deadline - after({})));
+    // Afresh, as the node may just have restarted.
+    Observer::Picture live = observer_.look(std::chrono::ceil<Patience>(deadline - after({})));
     if (!live->present.contains(node)) throw Error("node {} is offline", node);
     const uint64_t process = live->present.at(node).process;
 

@@ -55,11 +55,11 @@ Observer::Picture Observer::look(Patience patience) {
             if (result == Presence::Result::present) break;
             if (result == Presence::Result::contested) pause(retry_interval);
         }
-    } catch (const Unreachable& error) {
-        note_fault(error.what());
-        throw;
     } catch (const Error& error) {
-        presence_.suspend(error.what());
+        // Other faults, such as a full disk, must not take the arbiter from a node that serves alone.
+        if (dynamic_cast<const DataLost*>(&error) != nullptr ||
+            dynamic_cast<const Expelled*>(&error) != nullptr)
+            presence_.suspend(error.what());
         note_fault(error.what());
         throw;
     }
