@@ -42,6 +42,49 @@ def test_check_shows_what_it_read_and_creates_nothing(tmp_path):
     assert not (tmp_path / "state").exists()
 
 
+def clustered(cluster='etcd = "etcd1"', fabric='listen = "192.0.2.1"'):
+    return f'state_dir = "s"\n[fabric]\n{fabric}\n[cluster]\n{cluster}\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        (clustered(), "etcd http://etcd1:2379\nio_group 0\nlease 2000ms\nfabric 192.0.2.1:7470 over tcp,"),
+        (clustered('etcd = "HTTP://A:1/, [::1], a:1"'), "etcd http://a:1\netcd http://[::1]:2379\nio_group"),
+        (
+            clustered('etcd = "a"\netcd_ca = "/ca.pem"\nlease = "0.3 s"'),
+            "https://a:2379\netcd_ca /ca.pem\nio_group 0\nlease 300ms",
+        ),
+        (
+            clustered(fabric='listen = "0.0.0.0:9"\nadvertise = "192.0.2.1"\nprovider = "Verbs"'),
+            "verbs, reached at 192.0.2.1:9",
+        ),
+    ],
+)
+def test_a_clusters_keys_are_read_as_they_were_meant(tmp_path, text, lines):
+    assert lines in output_of(check(tmp_path, text))
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (clustered(fabric=""), ":5: cluster.etcd needs an address for the partner"),
+        (clustered(fabric='listen = "[::]"'), ":3: fabric.listen does not tell the partner"),
+        (clustered('etcd = "http://a:2379/v3"'), "will not do"),
+        (clustered('etcd = "http://root:hunter2@a"'), "cannot hold a user or a password"),
+        (clustered('etcd = "http://a"\netcd_ca = "ca.pem"'), "write https://"),
+        (clustered('etcd = "a"\netcd_cert = "c.pem"'), ":6: cluster.etcd_cert needs cluster.etcd_key"),
+        (clustered('etcd = "a"\nio_group = 4'), "from 0 to 3"),
+        (clustered('etcd = "a"\nlease = "2h"'), 'from "100ms" to "60s"'),
+    ],
+)
+def test_a_mistake_in_a_clusters_keys_is_named(tmp_path, text, reason):
+    done = check(tmp_path, text)
+    assert done.returncode == 1
+    assert reason in done.stderr
+    assert "hunter2" not in done.stderr
+
+
 def test_a_link_to_the_files_directory_leads_to_the_same_state_dir(tmp_path):
     (tmp_path / "node/etc").mkdir(parents=True)
     (tmp_path / "link").symlink_to("node/etc")
