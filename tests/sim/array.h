@@ -81,6 +81,7 @@ public:
     uint64_t error_odds = 0;  // Against a command's failing, or 0.
     uint64_t lag_odds = 0;    // Against a disk's holding a write for seconds, or 0.
     Nanos extra_delay = 0;
+    Action on_unstable_write = [] {};
 
 private:
     std::deque<Disk> disks_;

@@ -97,6 +97,14 @@ Nemesis::Nemesis(Site& site)
     // A few kinds, each many times, go deeper than all of them at once.
     for (int64_t kinds = spread(2, 24); kinds > 0; --kinds)
         chosen_.push_back(below(static_cast<uint8_t>(end)));
+    site.array.on_unstable_write = [this] {
+        if (!active_ || !one_in(4)) return;
+        counters[static_cast<size_t>(Fault::array_power_cut)]();
+        undo_after(duration(), [this] {
+            say("=== array power cut");
+            site_.array.lose_power(one_in(2));
+        });
+    };
     site.etcd.on_proposal = site.wire.on_group_message = [this](uint32_t node) { on_protocol_step(node); };
 }
 

@@ -5,6 +5,10 @@
 namespace svc::sim {
 namespace {
 
+// As mgmt does, a stop gives up on what makes no progress, and dumps the cache.
+constexpr Nanos stop_patience = 15 * second;
+
+const Counter stop_gave_up("rare paths", "a planned stop ran out of patience");
 const Counter restarted("rare paths", "a deposed node started itself again");
 const Counter fenced_some("rare paths", "a handover had to fence an unsettled mdisk");
 
@@ -65,13 +69,18 @@ void Node::start_serving() {
 void Node::stop(std::function<void(bool)> done) {
     if (!started_ || std::exchange(stopping_, true)) return;
     say("node {} is told to stop", machine_.id);
-    const Action leave = [this, done = std::move(done)] {
+    const Action leave = [this, done] {
         say("node {} leaves", machine_.id);
         member->leave(
             [done](bool spare) { after(spread(microsecond, 50 * millisecond), [=] { done(spare); }); });
     };
+    after(stop_patience, [this, done] {
+ if (machine_.node != this) return;
+ stop_gave_up();
+ done(false);
+ });
     process.post([this, leave] {
-        member->hand_over([this, leave] {
+ member->hand_over([this, leave] {
             logging_out_ = true;
             site_.hosts.log_out_of(machine_.id, [this, leave] { process.post(leave); });
         });

@@ -20,6 +20,13 @@ Trial::Trial(const Plan& plan, const std::string& folder) : site(plan, folder) {
     for (Machine& machine : site.machines) machine.start_after(spread(microsecond, 200 * millisecond));
     await_rest();
     run_for(100 * millisecond);  // For the hosts' logins.
+    // One node's fence may have cost the other its paths.
+    await("the mdisks do not come online", [this] {
+        for (const Machine& machine : site.machines)
+            for (uint64_t serial = 1; serial <= site.plan.mdisks; ++serial)
+                if (!machine.node->registry->mdisk(serial).multipath.ready()) return false;
+        return true;
+    });
     await_rest();
     for (const Machine& machine : site.machines) pools_[place_of(machine.id)] = measure_pools(*machine.node);
     site.healthy = true;
