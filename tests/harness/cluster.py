@@ -94,7 +94,7 @@ class Cluster:
             patient = {"probe_interval": "100ms", "io_timeout": "100s", "no_path_timeout": "100s"}
             config["backend"] = {"paths": [cable.url(lun) for lun in self.array.files], **patient}
         elif not holds_files:
-            config["backend"]["paths"].append(str(self.nodes[0].directory / "*.img"))
+            config["backend"]["paths"] = [str(self.nodes[0].directory / "*.img")]
         if self._wires:
             self.fabric_wires[node] = self._parts.enter_context(Wire(port))
             self.etcd_wires[node] = self._parts.enter_context(Wire(self.etcd.port))
