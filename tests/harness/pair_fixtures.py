@@ -90,7 +90,7 @@ class PairVolume:
         return [f"{path.portal}: {error}" for host in self.hosts for path, error in host.setbacks]
 
     def overwrite(self, *nodes: Node) -> None:
-        """Every sector, down to the array."""
+        """Every sector, and a flush."""
         with self.host(*nodes) as host:
             self.oracle.fill(host)
             self.oracle.flush(host)

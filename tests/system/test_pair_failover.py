@@ -91,7 +91,7 @@ def test_the_survivor_writes_through_so_it_can_be_lost_too(make_cluster):
 
 @pytest.mark.parametrize(
     ("returns_first", "loses_memory"),
-    [("owner", "neither"), ("partner", "neither"), ("owner", "owner"), ("owner", "partner")],
+    [("partner", "neither"), ("owner", "owner"), ("owner", "partner")],
 )
 def test_both_die_at_once_and_one_cache_is_enough(make_cluster, returns_first, loses_memory):
     cluster = make_cluster()

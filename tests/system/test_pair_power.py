@@ -16,6 +16,13 @@ def cluster(make_cluster):
     return make_cluster(ups=True)
 
 
+def volume_on_the_array(cluster):
+    """With a UPS a flush ends in the cache, but the oracle is to excuse only the writes that come after this."""
+    volume = PairVolume(cluster, cluster.nodes[0], options="-cache none")
+    cluster.nodes[0].svcctl("chvdisk -cache readwrite", volume.name)
+    return volume
+
+
 def dump_of(node):
     return node.state_dir / "cache.dump"
 
@@ -86,7 +93,7 @@ def test_the_partner_makes_up_for_a_bad_dump(cluster, fault, order):
 
 @pytest.mark.parametrize("fault", ["torn", "stale"])
 def test_two_bad_dumps_keep_the_vdisk_offline_until_recovervdisk(cluster, fault):
-    volume = PairVolume(cluster, cluster.nodes[0])
+    volume = volume_on_the_array(cluster)
     if fault == "stale":
         lose_power_while_dirty(volume)
         old_dumps = {node: dump_of(node).read_bytes() for node in cluster.nodes}
@@ -103,7 +110,7 @@ def test_two_bad_dumps_keep_the_vdisk_offline_until_recovervdisk(cluster, fault)
 
 def test_a_node_whose_partner_never_returns_with_the_only_cache_waits_for_recovervdisk(cluster):
     owner, partner = cluster.nodes
-    volume = PairVolume(cluster, owner)
+    volume = volume_on_the_array(cluster)
     lose_power_while_dirty(volume)
     dump_of(partner).unlink()
     partner.start()

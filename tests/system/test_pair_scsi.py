@@ -100,9 +100,7 @@ def test_identity_is_shared_and_alua_follows_the_owner(make_cluster):
         cluster.kill(first)
         cluster.wait_for_owner(volume.name, second)
         assert ACCESS_STATE_CHANGED in attentions(partner)
-        states = access_states(partner)
-        assert states[two] == OPTIMIZED
-        assert states.get(one) not in (OPTIMIZED, NON_OPTIMIZED)
+        assert access_states(partner) == {one: NON_OPTIMIZED, two: OPTIMIZED}
         assert identity(partner) == original
 
         cluster.start(first)

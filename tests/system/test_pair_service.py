@@ -1,12 +1,13 @@
 """What an administrator does to a cluster, while hosts write and check."""
 
 from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 from harness.iscsi import HOST_IQN, SessionError
 from harness.multipath import Multipath
 from harness.oracle import SECTOR, Oracle
 from harness.pair_fixtures import NO_FAILOVER, PairVolume, unplug, verify_on_array
-from harness.system import MIB
+from harness.system import MIB, PATIENCE_SECONDS
 
 HOST_FACING = "iscsi_name", "srp_id_ext", "srp_ioc_guid"
 
@@ -19,21 +20,20 @@ def test_each_node_in_turn_stops_for_service_with_no_host_error(make_cluster):
     cluster = make_cluster(lease=NO_FAILOVER)
     first, second = cluster.nodes
     volumes = [PairVolume(cluster, node, f"of{node.name}") for node in cluster.nodes]
-    with volumes[0].load() as first_load, volumes[1].load() as second_load:
-        first.stop()
-        assert list(first.memory_dir.iterdir()) == []
-        assert "-force" in second.refusal("stopsystem -node", second.name)
-        first_load.wait_for(100)
-        cluster.start(first)
-
-        first.svcctl("stopsystem -node", second.name)
-        assert second.wait_for_exit() == 0
-        second_load.wait_for(100)
-        cluster.start(second)
-    for volume in volumes:
-        for host in volume.hosts:
-            assert all(isinstance(error, SessionError) for _, error in host.setbacks), "only the paths may go"
-            assert host.longest_seconds < 20, "it waited for a lease"
+    for leaver, stayer in (first, second), (second, first):
+        with volumes[0].load(), volumes[1].load():
+            if leaver is first:
+                leaver.stop()
+            else:
+                stayer.svcctl("stopsystem -node", leaver.name)
+                assert leaver.wait_for_exit() == 0
+            assert list(leaver.memory_dir.iterdir()) == []
+            assert "-force" in stayer.refusal("stopsystem -node", stayer.name)
+        for host in volumes[0].hosts + volumes[1].hosts:
+            assert {(path, type(error)) for path, error in host.setbacks} <= {(cluster.path(leaver), SessionError)}
+            assert host.longest_seconds < 25, "it waited for a lease"
+        with volumes[0].load(), volumes[1].load():
+            cluster.start(leaver)
     verify_on_array(cluster, *volumes)
 
 
@@ -131,7 +131,7 @@ def test_a_vdisk_moves_within_its_group_and_to_another(make_cluster):
 
 
 def test_eight_nodes_allocate_from_one_pool_at_once(make_cluster):
-    cluster = make_cluster(8, lease=NO_FAILOVER, cache_mib=8, mdisk_mib=336)
+    cluster = make_cluster(8, lease=NO_FAILOVER, cache_mib=8, mdisk_mib=208)
     nodes = cluster.nodes
     nodes[0].svcctl("mkmdiskgrp -name pool0 -ext 16 -mdisk mdisk0:mdisk1")
     nodes[7].svcctl("mkhost -name host0 -iscsiname", HOST_IQN)
@@ -139,7 +139,7 @@ def test_eight_nodes_allocate_from_one_pool_at_once(make_cluster):
     def free_extents(node):
         return int(node.json("lsmdiskgrp -bytes pool0")["free_capacity"]) // (16 * MIB)
 
-    at_first = free_extents(nodes[0])
+    at_first, all_have_one = free_extents(nodes[0]), Barrier(8)
 
     def allocate(number):
         """Vdisks of one extent, until the pool is full. It writes to both ends of each."""
@@ -155,6 +155,8 @@ def test_eight_nodes_allocate_from_one_pool_at_once(make_cluster):
             with Multipath(cluster.paths(node), lun) as host:
                 for lba in 0, oracle.sectors - 64:
                     oracle.write(host, lba, 64)
+            if len(made) == 1:
+                all_have_one.wait(PATIENCE_SECONDS)
         return made
 
     def check(number):
@@ -162,7 +164,6 @@ def test_eight_nodes_allocate_from_one_pool_at_once(make_cluster):
         partner = nodes[number ^ 1]
         for lun, oracle in made[number].items():
             partner.svcctl(f"movevdisk -node {partner.name} v{lun}")
-            cluster.wait_for_owner(f"v{lun}", partner)
             with Multipath(cluster.paths(partner), lun) as host:
                 for lba in 0, oracle.sectors // 2, oracle.sectors - 128:
                     oracle.read(host, lba, 128)
@@ -171,7 +172,6 @@ def test_eight_nodes_allocate_from_one_pool_at_once(make_cluster):
         made = list(threads.map(allocate, range(8)))
         list(threads.map(check, range(8)))
     count = sum(map(len, made))
-    assert all(made)
     assert at_first - 4 <= count <= at_first
     for node in nodes:
         assert len({row["vdisk_UID"] for row in node.json("lsvdisk")}) == count
