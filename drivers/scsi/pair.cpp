@@ -12,7 +12,7 @@ Pair::Pair(Inventory& inventory, Link& link, Lease& node_lease, BufferSource& fo
       buffers(forward_buffers),
       options(chosen),
       partner(shard, link, lease, options.patience, [this] { on_decided(); }),
-      errands(shard.run_queue(), wire::max_slots),
+      errands(shard.run_queue(), std::min(inventory.executions.capacity(), wire::max_slots)),
       proxies(inventory, partner),
       inventory_(inventory),
       buffer_pages_(buffers.capacity_pages()),

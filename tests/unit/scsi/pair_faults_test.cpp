@@ -64,12 +64,18 @@ void try_mishap(Mishap mishap, Obstacle obstacle, bool writes, uint32_t sectors,
     CHECK(((writes ? reader.send(read(0, sectors)).in : command.in) == data));
 }
 
+// Further steps would find the task where it was.
+int step_count(Obstacle obstacle, uint32_t sectors) {
+    if (obstacle > Obstacle::host) return 3;
+    return sectors == 1 ? 4 : 8;
+}
+
 TEST_CASE("A forwarded task ends cleanly whatever happens at any step", "[pair]") {
     for (uint8_t mishap = 0; mishap <= static_cast<uint8_t>(Mishap::removal); ++mishap)
         for (uint8_t obstacle = 0; obstacle <= static_cast<uint8_t>(Obstacle::hold); ++obstacle)
             for (const bool writes : {false, true})
                 for (const uint32_t sectors : {1, 130})
-                    for (int steps = 0; steps < (sectors == 1 ? 4 : 8); ++steps) {
+                    for (int steps = 0; steps < step_count(Obstacle{obstacle}, sectors); ++steps) {
                         INFO(fmt::format("mishap {}, obstacle {}, writes {}, {} sectors, {} steps", mishap,
                                          obstacle, writes, sectors, steps));
                         try_mishap(Mishap{mishap}, Obstacle{obstacle}, writes, sectors, steps);

@@ -79,7 +79,7 @@ struct PairNode final : Link::Receiver, scsi::StateStore {
     HeapBuffers buffers{shard.run_queue(), 4 * max_io_pages};
     HeapBuffers parameters{shard.run_queue()};
     HeapBuffers forward{shard.run_queue(), 512};
-    scsi::Server server{shard, parameters, *this, "node1"};
+    scsi::Server server{shard, parameters, *this, "node1", 256};  // Large pools are slow to sanitize.
     scsi::Router router;
 };
 
