@@ -164,7 +164,19 @@ void Admin::abandon(uint32_t node) {
     record.abandon(node);
     site_.etcd.write_record(record);
     // Its disk may have had the only record of the latest reservations.
-    site_.hosts.forgive_reservations();
+    if (!record.published && (other == nullptr || other->condition == group::Condition::abandoned))
+ site_.hosts.forgive_reservations();
+}
+
+void Admin::replace(uint32_t node) {
+    group::Record record = site_.etcd.record();
+    const group::ListedCache* const other = record.find(group::partner_of(node));
+    const bool others_have_all = other != nullptr && other->condition != group::Condition::abandoned;
+    if (site_.machine(node).up() || !(others_have_all || record.published || record.drained)) return;
+    say("an admin replaces node {}", node);
+    record.abandon(node);
+    site_.etcd.write_record(record);
+    site_.machine(node).wipe();
 }
 
 bool Admin::idle() const {

@@ -27,6 +27,8 @@ public:
     void recover_vdisks();
     // Gives up the cache of a node that is down, if its partner can go on in no other way.
     void abandon(uint32_t node);
+    // rmnode, and a new machine in its place; if the node is down, and no reservation is lost by that.
+    void replace(uint32_t node);
 
     void record_loss(const group::Loss& loss);
     void on_released(uint64_t serial, uint64_t tenure, const std::vector<std::byte>& state);

@@ -82,6 +82,8 @@ public:
     uint64_t lag_odds = 0;    // Against a disk's holding a write for seconds, or 0.
     Nanos extra_delay = 0;
     Action on_unstable_write = [] {};
+    // A write of that node's is stuck in a cable or a disk.
+    std::function<void(uint32_t node)> on_write_held = [](uint32_t) {};
 
 private:
     std::deque<Disk> disks_;

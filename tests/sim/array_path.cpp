@@ -232,6 +232,7 @@ void ArrayPath::submit(Command& command) {
         for_each_sector(command,
                         [&](const std::byte* data) { transfer->words.push_back(Medium::encode(data)); });
     }
+    if (command.changes_disk() && cable_.state == Cable::State::stalled) array_.on_write_held(process_.node);
     cross([this, transfer] { arrive(transfer); });
 }
 
@@ -245,7 +246,10 @@ void ArrayPath::arrive(const std::shared_ptr<Transfer>& transfer) {
         return answer(transfer->number, conflict);
     }
     Nanos delay = between(0, array_.plan.array_delay + array_.extra_delay);
-    if (writes && one_in(array_.lag_odds)) delay = spread(100 * millisecond, 12 * second);
+    if (writes && one_in(array_.lag_odds)) {
+ delay = spread(array_.plan.lease / 2, 8 * array_.plan.lease);
+ array_.on_write_held(process_.node);
+}
     after(delay, [this, transfer, writes, aborts = login.aborts] {
         if (transfer->login.aborts == aborts && !transfer->login.ended_by_array) return execute(transfer);
         if (writes) aborted_write();

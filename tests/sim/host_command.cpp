@@ -194,7 +194,7 @@ void HostCommand::respond(const scsi::Response& response) {
     if (result == Result::good) good();
     if (result == Result::failed) {
         failed();
-        if (site_.healthy && is_vdisk_in_place())
+        if (site_.healthy && site_.excused_node != session_.process.node && is_vdisk_in_place())
             fail("needless error: {} got status {:02x}{} from a healthy pair", describe(), response.status,
                  sense);
     }

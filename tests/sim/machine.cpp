@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <bit>
+#include <filesystem>
 
 #include "tests/sim/node.h"
 #include "tests/sim/site.h"
@@ -12,6 +13,8 @@ namespace {
 
 const Counter page_damaged("faults", "damaged page");
 const Counter descriptor_damaged("faults", "damaged descriptor");
+const Counter dump_cut("faults", "dump cut short");
+const Counter dump_old("faults", "old dump put back");
 const Counter stop_kept_cache("rare paths", "a planned stop had to dump its cache");
 
 }  // namespace
@@ -20,9 +23,26 @@ Machine::Machine(Site& site, uint32_t node_id, const std::string& folder)
     : id(node_id),
       site_(site),
       memory_path_(fmt::format("{}/{}.cache", folder, id)),
-      dump_path_(fmt::format("{}/{}.dump", folder, id)) {
-    unlink(memory_path_.c_str());
-    unlink(dump_path_.c_str());
+      dump_path_(fmt::format("{}/{}.dump", folder, id)), old_dump_path_(dump_path_ + ".kept") {}
+
+void Machine::wipe() {
+    for (const std::string& path : {memory_path_, dump_path_, old_dump_path_}) unlink(path.c_str());
+    has_cache_ = false;
+    cache_id_ = floor = 0;
+    states.clear();
+}
+
+void Machine::spoil_dump() {
+    if (up() || access(memory_path_.c_str(), F_OK) == 0) return;
+    if (has_cache_) {
+        say("node {}'s dump is cut short", id);
+        dump_cut();
+        std::filesystem::resize_file(dump_path_, below(std::filesystem::file_size(dump_path_)));
+        has_cache_ = false;
+    } else if (rename(old_dump_path_.c_str(), dump_path_.c_str()) == 0) {
+        say("node {} has an old dump again", id);
+        dump_old();
+    }
 }
 
 void Machine::start() {
@@ -63,6 +83,8 @@ void Machine::crash(Remains remains, bool damaged) {
     if (memory && remains == Remains::dump) {
         memory->dump();
         memory->remove();
+        unlink(old_dump_path_.c_str());
+        if (!damaged_) ASSERT(link(dump_path_.c_str(), old_dump_path_.c_str()) == 0);
     }
     memory.reset();
     if (remains == Remains::nothing) lose_memory();

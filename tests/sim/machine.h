@@ -24,6 +24,9 @@ public:
     void crash(Remains remains, bool damaged = false);
     void stop(Action stopped);
     void lose_memory();
+    // Cuts its dump short or, if it has no cache, puts an old dump back.
+    void spoil_dump();
+    void wipe();
     // From now on, `start` does nothing.
     void retire() { retired_ = true; }
 
@@ -47,6 +50,7 @@ private:
     Site& site_;
     const std::string memory_path_;
     const std::string dump_path_;
+    const std::string old_dump_path_;
     uint64_t cache_id_ = 0;
     bool has_cache_ = false;
     bool damaged_ = false;

@@ -111,7 +111,7 @@ public:
           jobs_(options.jobs) {
         if (mkdtemp(folder_.data()) == nullptr)
             throw Error("cannot make {} ({})\n", folder_, errno_text(errno));
-        for (size_t slot = 0; slot < jobs_.size(); ++slot) std::filesystem::create_directory(folder_of(slot));
+        
     }
     ~Runner() { std::filesystem::remove_all(folder_); }
 
@@ -140,6 +140,8 @@ private:
 
     void start(size_t slot, Job job) {
         report_of(slot) = {};
+        std::filesystem::remove_all(folder_of(slot));
+        std::filesystem::create_directory(folder_of(slot));
         std::fflush(stdout);
         job.child = fork();
         if (job.child < 0) throw Error("cannot start a process ({}); lower --jobs\n", errno_text(errno));

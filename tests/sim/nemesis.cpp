@@ -3,10 +3,7 @@
 #include "tests/sim/node.h"
 
 namespace svc::sim {
-namespace {
 
-using Remains = Machine::Remains;
-using group::partner_of;
 
 enum class Fault : uint8_t {
     // No command may fail for these.
@@ -38,6 +35,8 @@ enum class Fault : uint8_t {
     isolation,
     array_errors,
     recover,
+    replace,
+
     // Without reservations, a write is assumed never to be this late.
     array_slow,
     late_writes,
@@ -47,6 +46,11 @@ enum class Fault : uint8_t {
     array_power_cut,
     count,
 };
+
+namespace {
+
+using Remains = Machine::Remains;
+using group::partner_of;
 
 const std::array<Counter, static_cast<size_t>(Fault::count)> counters{{
     {"commands of an admin", "create a vdisk"},
@@ -76,6 +80,7 @@ const std::array<Counter, static_cast<size_t>(Fault::count)> counters{{
     {"faults", "node cut off from partner and etcd"},
     {"faults", "array errors"},
     {"commands of an admin", "recovervdisk, if it is needed"},
+{"faults", "machine replaced by a new one"},
     {"faults", "array slow"},
     {"faults", "array holds writes for seconds"},
     {"faults", "cable cut"},
@@ -96,7 +101,9 @@ Nemesis::Nemesis(Site& site)
     const Fault end = one_in(12) ? Fault::crash_with_memory : files ? Fault::array_slow : Fault::count;
     // A few kinds, each many times, go deeper than all of them at once.
     for (int64_t kinds = spread(2, 24); kinds > 0; --kinds)
-        chosen_.push_back(below(static_cast<uint8_t>(end)));
+        chosen_.push_back(static_cast<Fault>(below(static_cast<uint8_t>(end))));
+    if (end == Fault::count && one_in(3)) chosen_.push_back(one_of({Fault::late_writes, Fault::all_cables_stalled}));
+    site.array.on_write_held = [this](uint32_t node) { on_write_held(node); };
     site.array.on_unstable_write = [this] {
         if (!active_ || !one_in(4)) return;
         counters[static_cast<size_t>(Fault::array_power_cut)]();
@@ -111,7 +118,7 @@ Nemesis::Nemesis(Site& site)
 Nanos Nemesis::begin() {
     active_ = true;
     Nanos time = 0;
-    for (int64_t episodes = between(3, 9); episodes > 0; --episodes) {
+    for (int64_t episodes = one_in(16) ? 24 : between(3, 9); episodes > 0; --episodes) {
         after(time, [this] { episode(); });
         time += one_in(3) ? spread(millisecond, site_.plan.lease) : between(0, 5 * site_.plan.lease);
     }
@@ -150,10 +157,22 @@ void Nemesis::strike_at_step(uint32_t node, uint32_t steps) {
         });
 }
 
-void Nemesis::strike(uint32_t node) {
+// A stuck write is most dangerous once its vdisk is in other hands.
+void Nemesis::on_write_held(uint32_t node) {
+    if (now() < next_desertion_) return;
+    next_desertion_ = now() + 4 * site_.plan.lease;
+    after(spread(microsecond, site_.plan.lease), [this, node] {
+        strike(one_of({Fault::crash_with_memory, Fault::crash_with_nothing, Fault::crash_with_dump, Fault::isolation,
+                       Fault::freeze, Fault::stop, Fault::prefer, Fault::move, Fault::remove}), node);
+        site_.hosts.burst(24, 3 * site_.plan.lease);
+    });
+}
+
+void Nemesis::strike(uint32_t node) { strike(chosen_[below(chosen_.size())], node); }
+
+void Nemesis::strike(Fault fault, uint32_t node) {
     if (!active_) return;
-    const uint8_t number = chosen_[below(chosen_.size())];
-    const auto fault = static_cast<Fault>(number);
+    const auto number = static_cast<size_t>(fault);
     const Plan& plan = site_.plan;
     const Nanos time = duration();
     counters[number]();
@@ -170,7 +189,10 @@ void Nemesis::strike(uint32_t node) {
         case Fault::expand: return site_.admin.expand();
         case Fault::prefer: return site_.admin.change_preferred_node();
         case Fault::recover: site_.admin.recover_vdisks(); return site_.admin.abandon(node);
-        case Fault::abort:
+        case Fault::replace:
+ crash(node, Remains::nothing, time);
+ return after(below(time), [this, node] { site_.admin.replace(node); });
+ case Fault::abort:
             for (int i = 0; i < 6; ++i)
                 after(spread(microsecond, time), [this] { site_.hosts.abort_something(); });
             return;
@@ -223,13 +245,7 @@ void Nemesis::strike(uint32_t node) {
         case Fault::all_cables_stalled:
             for (uint32_t cable = 0; cable < plan.cables; ++cable)
                 set_cable(node, cable, Cable::State::stalled, 3 * time);
-            // What is stuck there is most dangerous once its sender has gone.
-            if (one_in(2))
-                after(spread(millisecond, time), [this, node] {
-                    if (active_)
-                        one_in(2) ? site_.admin.change_preferred_node()
-                                  : crash(node, Remains::nothing, duration());
-                });
+            
             return;
         case Fault::array_power_cut: return site_.array.lose_power(one_in(2));
         case Fault::count: break;
@@ -246,6 +262,7 @@ void Nemesis::crash(uint32_t node, Remains remains, Nanos time) {
     Machine& machine = site_.machine(node);
     machine.crash(remains, remains != Remains::nothing && one_in(damage_odds_));
     if (remains == Remains::nothing) machine.lose_memory();
+    if (one_in(2 * damage_odds_)) machine.spoil_dump();
     machine.start_after(time);
 }
 

@@ -6,6 +6,8 @@
 
 namespace svc::sim {
 
+enum class Fault : uint8_t;
+
 class Nemesis {
 public:
     explicit Nemesis(Site& site);
@@ -21,6 +23,8 @@ private:
     void on_protocol_step(uint32_t node);
     void strike_at_step(uint32_t node, uint32_t steps);
     void strike(uint32_t node);
+    void strike(Fault fault, uint32_t node);
+    void on_write_held(uint32_t node);
 
     Nanos duration() const;
     void crash(uint32_t node, Machine::Remains remains, Nanos time);
@@ -32,10 +36,11 @@ private:
     void undo_after(Nanos time, Action undo);
 
     Site& site_;
-    std::vector<uint8_t> chosen_;
+    std::vector<Fault> chosen_;
     const uint64_t follow_up_odds_;
     const uint64_t damage_odds_;
     uint32_t follow_ups_left_ = 6;
+    Nanos next_desertion_ = 0;
     uint32_t in_force_ = 0;
     bool active_ = false;
     bool in_turn_ = false;

@@ -12,6 +12,9 @@ const Counter stop_gave_up("rare paths", "a planned stop ran out of patience");
 const Counter restarted("rare paths", "a deposed node started itself again");
 const Counter fenced_some("rare paths", "a handover had to fence an unsettled mdisk");
 
+// An admin may change it between starts, and on one node only.
+Nanos lease_setting(const Plan& plan) { return plan.mixed_leases ? one_of({plan.lease / 3, plan.lease, 2 * plan.lease}) : plan.lease; }
+
 }  // namespace
 
 Node::Node(Site& site, Machine& machine)
@@ -50,7 +53,7 @@ void Node::start_serving() {
     cache = std::make_unique<cache::Cache>(process.shard, *machine_.memory, *link);
     member = std::make_unique<group::Member>(
         group::Surroundings{process.shard, lease, *link, site_.etcd.connect(process), *this, *cache, *this},
-        group::Options{machine_.id, machine_.memory->id(), site_.plan.lease, site_.plan.ups},
+        group::Options{machine_.id, machine_.memory->id(), lease_setting(site_.plan), site_.plan.ups},
         machine_.states);
     server_ = std::make_unique<scsi::Server>(process.shard, cache->parameter_buffers(), member->states(),
                                              "iqn.2026-01.sim:node1", 256);
@@ -180,7 +183,7 @@ void Node::change_vdisk(Stack& stack, const VdiskRecord& record) {
 
 void Node::refresh_configuration(std::function<void()> done) {
     process.step();
-    learn([] {}, done);
+    after(one_in(4) ? between(0, site_.plan.configuration_delay) : 0, [this, done] { learn([] {}, done); });
 }
 
 void Node::record_loss(const group::Loss& loss, std::function<void()> done) {

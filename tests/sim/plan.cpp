@@ -9,6 +9,7 @@ namespace svc::sim {
 Plan Plan::draw() {
     Plan plan;
     plan.lease = one_of({300 * millisecond, second, 2 * second});
+    plan.mixed_leases = plan.lease >= second && one_in(4);
     plan.ups = one_in(4);
     for (const uint32_t place : {0, 1}) {
         plan.cache_bytes[place] = cache::CacheMemory::min_pair_bytes + one_of({0, 0, 1 << 20, 8 << 20});
@@ -29,7 +30,8 @@ Plan Plan::draw() {
     const Nanos patience = one_of({second, 3 * second});
     plan.timeouts = {.io = patience, .no_path = 3 * patience, .probe = 2 * second};
 
-    plan.array_delay = spread(50 * microsecond, 10 * millisecond);
+    // A slow array leaves pages dirty for a join to send.
+    plan.array_delay = spread(50 * microsecond, plan.disks == Disks::files ? 10 * millisecond : 80 * millisecond);
     plan.link_delay = spread(10 * microsecond, 5 * millisecond);
     plan.etcd_delay = spread(500 * microsecond, 20 * millisecond);
     plan.configuration_delay = spread(millisecond, 3 * second);

@@ -21,6 +21,7 @@ struct Plan {
     std::string describe() const;
 
     Nanos lease = 0;
+    bool mixed_leases = false;
     bool ups = false;
     std::array<uint64_t, 2> cache_bytes{};
     std::array<int64_t, 2> drift{};  // In millionths.

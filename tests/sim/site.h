@@ -29,6 +29,7 @@ struct Site {
     std::array<Machine, 2> machines;
     // No node, link or disk has had a fault yet, so no command may fail.
     bool healthy = false;
+    uint32_t excused_node = 0;  // But for those sent to this one.
 };
 
 }  // namespace svc::sim
