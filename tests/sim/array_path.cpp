@@ -106,7 +106,7 @@ Task<Outcome> ArrayPath::ask(AtDisk at_disk) {
     while (true) {
         const Outcome outcome = co_await ask_once(checked);
         if (!outcome.is(Severity::attention)) co_return outcome;
-        on_attention();
+        on_attention(outcome);
     }
 }
 
