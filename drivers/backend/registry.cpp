@@ -40,7 +40,7 @@ Mdisk& Registry::add(const MdiskRecord& record) {
     Mdisk& added = *(mdisks_[record.serial] = std::make_unique<Mdisk>(host, pools_, record));
     set_record(added, record);
     highest_serial_ = std::max(highest_serial_, record.serial);
-    added.multipath.fence_nodes(fenced_);
+    apply_fences(added.multipath);
     std::vector<std::string> names;
     for (auto entry = unclaimed_.lower_bound({record.identity, ""});
          entry != unclaimed_.end() && entry->first == record.identity; entry = unclaimed_.erase(entry))

@@ -91,6 +91,7 @@ private:
     void drop_vanished_routes(bool even_of_mdisks);
     void retire(std::string name);
     void look_for_absent_mdisks();
+    void apply_fences(Multipath& multipath);
     void look_again_soon();
     void look_again();
     Task<> scan(Nanos patience);
@@ -110,6 +111,7 @@ private:
     const uint64_t system_id_;
     uint64_t highest_serial_ = 0;
     NodeSet fenced_;  // What they wrote may be on an mdisk that this node has yet to hear of.
+    std::map<uint64_t, NodeSet> early_fences_;  // By such an mdisk's serial.
     MdiskPools pools_;
     std::vector<Source> sources_;
     std::map<uint64_t, std::unique_ptr<Mdisk>> mdisks_;

@@ -22,9 +22,19 @@ void Registry::fence(uint64_t node_id) {
 
 void Registry::fence(uint64_t node_id, const std::vector<uint64_t>& mdisks) {
     const NodeSet node = NodeSet().set(keys.node_number(node_id));
-    for (const uint64_t serial : mdisks)
-        if (const auto found = mdisks_.find(serial); found != mdisks_.end())
+    for (const uint64_t serial : mdisks) {
+        const auto found = mdisks_.find(serial);
+        if (found != mdisks_.end() && found->second->multipath.owned())
             found->second->multipath.fence_nodes(node);
+        else
+            early_fences_[serial] |= node;
+    }
+}
+
+void Registry::apply_fences(Multipath& multipath) {
+    if (!multipath.owned()) return;
+    const auto early = early_fences_.extract(multipath.serial());
+    multipath.fence_nodes(early ? fenced_ | early.mapped() : fenced_);
 }
 
 bool Registry::settled(uint64_t mdisk) const {
@@ -36,6 +46,7 @@ std::vector<uint64_t> Registry::unsettled() const {
     std::vector<uint64_t> serials;
     for (const auto& [serial, each] : mdisks_)
         if (!each->multipath.settled()) serials.push_back(serial);
+    for (const auto& entry : early_fences_) serials.push_back(entry.first);
     return serials;
 }
 
@@ -53,7 +64,7 @@ void Registry::update(const MdiskRecord& record) {
     if (owned != multipath.owned()) multipath.set_owned(owned, false);
     multipath.absence.clear();
     for (Route* route : multipath.routes()) route->recheck();
-    multipath.fence_nodes(fenced_);
+    apply_fences(multipath);
     look_again_soon();
 }
 

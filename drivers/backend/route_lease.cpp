@@ -57,8 +57,11 @@ Detached Route::inquire_after_silence([[maybe_unused]] std::shared_ptr<Route> ke
     }
     if (std::exchange(told_of_abort_, false) && still_waiting() && in(State::checking)) {
         const uint64_t last = sent_;
+        // An abort overtakes commands that have not left yet. This question goes behind them.
+        Outcome outcome = co_await path_->poke();
+        if (sessions_ == session && outcome.is(Severity::attention)) on_attention(outcome);
         // The attention is no promise that they have ended. This is one, and it touches no other login.
-        const Outcome outcome = co_await path_->abort_own();
+        if (!outcome.is(Severity::lost) && still_waiting()) outcome = co_await path_->abort_own();
         if (outcome.ok() && still_waiting() && sent_ == last) end_session(Event::close, false);
     }
     inquiring_ = false;

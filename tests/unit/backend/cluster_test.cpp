@@ -245,7 +245,8 @@ TEST_CASE("A fence holds up only the mdisk that is dead, and reaches those that 
     old.crash();
     heir.registry->add({.serial = 2, .identity = "naa.absent", .mode = MdiskMode::image, .sectors = 8});
     heir.registry->remove(1);
-    heir.registry->fence(old.id());
+    const bool by_serial = GENERATE(false, true);
+    by_serial ? heir.registry->fence(old.id(), {1, 2}) : heir.registry->fence(old.id());
     heir.registry->add(cluster.record);
     REQUIRE(cluster.all_whole_within(50 * millisecond));
     CHECK(cluster.disk.keys.size() == 2);
