@@ -77,6 +77,7 @@ void Disk::mirror(const Modes& current, Path* holder, uint64_t absent_holder) {
     set_modes(current);
     set_reserver(holder);
     if (holder == nullptr) absent_reserver_ = absent_holder;
+    refresh_access();
 }
 
 void Disk::tell_partner() const {
@@ -110,7 +111,7 @@ void Disk::reset(Attention attention, const Completion& completion) {
 }
 
 Access Disk::access_for(const Path& path) const {
-    if (reserver_ != nullptr && reserver_ != &path) return Access::identify;
+    if (reserver_ != nullptr ? reserver_ != &path : absent_reserver_ != 0) return Access::identify;
     return reservations().access_for(path.nexus.id());
 }
 

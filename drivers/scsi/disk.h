@@ -43,6 +43,8 @@ public:
     // The holder of a RESERVE, which ends with its login or a reset.
     Path* reserver() const { return reserver_; }
     void set_reserver(Path* path);
+    // The partner's login that holds it, if this node has yet to hear of its host or mapping; else 0.
+    uint64_t absent_reserver() const { return absent_reserver_; }
     void set_modes(const Modes& current);
     // Takes on the owner's. The holder is given as a login of the partner's if it has no path here yet.
     void mirror(const Modes& current, Path* holder, uint64_t absent_holder);

@@ -138,7 +138,7 @@ void Errand::on_session_closed() {
         fate_ = Fate::fail;
         verdict_ = sense::interrupted;
     }
-    if (!may_write || detour_ == nullptr) return come_back();
+    if (!may_write) return come_back();
     enter(Phase::lost);
     timer_.start(pair_.options.patience, [this] { end_if_quiet(); });
 }
@@ -150,7 +150,12 @@ void Errand::settle_if_lost() {
 void Errand::forget_detour() {
     ListLink<OnDetour>::unlink();
     detour_ = nullptr;
-    settle_if_lost();
+    if (!pair_.partner.in_doubt()) on_decided();
+}
+
+// With no detour, it will hear of no route.
+void Errand::on_decided() {
+    if (detour_ == nullptr) settle_if_lost();
 }
 
 void Errand::retire() {

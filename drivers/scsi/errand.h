@@ -50,6 +50,7 @@ public:
     bool on_data(Bytes data, bool delivers);
     bool on_end(const wire::End& end, Bytes data);
     void on_session_closed();
+    void on_decided();
 
 private:
     enum class Phase : uint8_t {

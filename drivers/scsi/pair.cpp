@@ -78,7 +78,8 @@ void Pair::close_session(std::function<void()> done) {
         partner.close();
         for (auto& [serial, disk] : inventory_.disks) {
             const Path* const holder = disk.reserver();
-            disk.reserved_in_doubt = disk.owned && holder != nullptr && holder->nexus.is_proxy;
+            disk.reserved_in_doubt =
+                disk.owned && (holder != nullptr ? holder->nexus.is_proxy : disk.absent_reserver() != 0);
             if (holder == nullptr) disk.set_reserver(nullptr);  // Forgets one that had no path here.
             for (Path& path : disk.paths()) {
                 path.lent_attentions = 0;
@@ -93,6 +94,7 @@ void Pair::close_session(std::function<void()> done) {
 
 void Pair::on_decided() {
     for (auto& [serial, disk] : inventory_.disks) disk.reserved_in_doubt = false;
+    for (uint32_t slot = 0; Errand* const errand = errands.at(slot); ++slot) errand->on_decided();
     changed_.sched_signal_all();
 }
 

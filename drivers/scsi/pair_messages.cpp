@@ -73,6 +73,9 @@ void Pair::tell_state(const Disk& disk, bool is_last) {
     if (const Path* const holder = disk.reserver()) {
         state.reserver = holder->nexus.is_proxy ? Reserver::at_receiver : Reserver::at_sender;
         state.login.set(holder->nexus.login);
+    } else if (disk.absent_reserver() != 0) {
+        state.reserver = Reserver::at_receiver;
+        state.login.set(disk.absent_reserver());
     }
     partner.send(state);
 }
@@ -180,6 +183,11 @@ bool Pair::on_login_news(const wire::AboutLogin& message, Bytes rest) {
     }
     if (message.type == Type::logout && !proxies.on_logout(login)) return false;
     if (ItNexus* const proxy = proxies.find(login)) proxy->release_reserves();
+    for (auto& [serial, disk] : inventory_.disks)
+        if (login != 0 && disk.absent_reserver() == login) disk.set_reserver(nullptr);
+    for (auto& [serial, state] : early_states_)
+        if (state.reserver == Reserver::at_sender && state.login.get() == login)
+            state.reserver = Reserver::none;
     partner.answer(message.request.get());
     return true;
 }

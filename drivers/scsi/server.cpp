@@ -125,6 +125,8 @@ void Server::remove_disk(uint64_t serial, Done done) {
         inventory_->disks.erase(serial);
         done();
     });
+    // The partner may have removed it already, and would keep any news of it for a disk that is yet to come.
+    if (inventory_->pair) disk.owned = false;
     while (!disk.lun_by_host.empty()) {
         const auto [host, lun] = *disk.lun_by_host.begin();
         unmap_lun(inventory_->hosts.at(host), lun, completion);

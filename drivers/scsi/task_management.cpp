@@ -23,8 +23,16 @@ bool TaskFilter::matches(const Task& task) const {
 
 void ItNexus::manage(TaskManagement& request) {
     ASSERT(!machine_.in(NexusTable::State::closing));
-    request.result =
-        perform(request, inventory_.completions.make([done = request.done, held = lifetime_] { done(); }));
+    const auto finished = [this, &request, held = lifetime_] {
+        // A node with neither its partner nor a lease cannot know that it has reset anything.
+        const Pair* const pair = inventory_.pair.get();
+        const bool resets =
+            request.function >= Function::lun_reset && request.function <= Function::target_cold_reset;
+        if (resets && pair != nullptr && !pair->partner.present() && !pair->lease.valid())
+            request.result = Result::rejected;
+        request.done();
+    };
+    request.result = perform(request, inventory_.completions.make(finished));
 }
 
 Result ItNexus::perform(const TaskManagement& request, const Completion& completion) {

@@ -157,7 +157,8 @@ public:
         for (ScsiLogin& login : logins)
             if (homes.at(&login) != &node) login.close();
         shard.run_until([&] { return !one.closing && !two.closing && one.giving + two.giving == 0; });
-        node.lease.set(Lease::forever);
+        // The other's is that of its next process.
+        for (PairNode* const each : {&one, &two}) each->lease.set(Lease::forever);
         for (const auto& [serial, disk] : disks) {
             node.partner->set_route(serial, Route::unavailable);
             node.set_route(serial, Route::local);

@@ -149,6 +149,7 @@ TEST_CASE_METHOD(PairRig, "A RESERVE through the old owner goes with the disk, a
     ScsiLogin& other = login(two, 'b');
     REQUIRE(holder.run(reserve_6()) == "good");
     hand_over(one);
+    CHECK(other.run(read(0)) == "conflict");
     if (known_late) add_host(two, 'd');
     CHECK(other.run(read(0)) == "conflict");
     CHECK(holder.attentions() == "6/2a06");
@@ -347,6 +348,29 @@ TEST_CASE_METHOD(PairRig, "A stalled host takes only its share of the buffers, h
         for (uint64_t i = 0; i < 16; ++i) host->send(stalled(on_lun(i % 2, write(0, filled('x', 128)))));
     CHECK(two.forward.leased_pages() == two.forward.capacity_pages() / 4);
     CHECK(healthy.run(write(0, filled('y', 2048))) == "good");
+}
+
+TEST_CASE_METHOD(PairRig, "A logout waits for a write that the partner may still run", "[pair]") {
+    ScsiLogin& far = login(two, 'a');
+    disk().hold();
+    far.send(write_same(0, 4096, filled('x')));
+    two.on_disconnected();
+    two.tolerant = true;
+    far.close();
+    CHECK(!far.closed);
+    cut();
+    go_alone(two);
+    CHECK(far.closed);
+}
+
+TEST_CASE_METHOD(PairRig, "A reset that cannot have reached the owner is rejected", "[pair]") {
+    ScsiLogin& far = login(two, 'a');
+    two.lease.set(shard.now() + second);
+    cut();
+    const auto& reset = far.manage(Function::lun_reset);
+    shard.advance(patience);
+    CHECK(reset.answered);
+    CHECK(reset.result == Result::rejected);
 }
 
 TEST_CASE_METHOD(PairRig, "A sick disk leaves buffers for its host's others", "[pair]") {
