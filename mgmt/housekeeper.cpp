@@ -87,7 +87,12 @@ void Housekeeper::do_round() {
     node_.with_job([this](Job& job) { record_releases(job); });
     if (introduction_due_) node_.with_job([this](Job& job) { record_node(job); });
     node_.with_job([this](Job& job) {
-        if (!is_first_present(job)) return;
+        if (!is_first_present(job)) {
+            // Nodes may come and go before it is this one's turn again.
+            empty_since_.clear();
+            fenced_tenures_.clear();
+            return;
+        }
         for (uint32_t io_group = 0; io_group < group::max_groups; ++io_group) release_orphans(job, io_group);
         release_idle_mdisks(job);
     });

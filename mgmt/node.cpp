@@ -4,7 +4,9 @@
 #include "cache/cache.h"
 #include "core/log.h"
 #include "mgmt/events.h"
+#include "mgmt/group_custodian.h"
 #include "mgmt/job.h"
+#include "mgmt/loss.h"
 
 namespace svc::mgmt {
 namespace {
@@ -87,6 +89,19 @@ void Node::tell_event_log(const Changes& changes) {
     }
 }
 
+// Durably, because nothing else would tell of the loss once it is committed. Corrupt vdisks have their own
+// events.
+void Node::announce_loss(const group::Loss& loss) {
+    if (loss.whole_cache) events_.raise(cache_lost, {}, loss_text(loss.all_offline));
+    for (const auto& [serial, retiree] : config_.retirees)
+        if (retiree.keep_data && retiree.io_group() == group::group_of(id_) && !loss.whole_cache &&
+            (loss.all_offline || std::ranges::count(loss.offline, serial) > 0))
+            events_.raise(
+                cache_lost, {},
+                fmt::format("the image {}, which is being handed back, may lack writes", retiree.name));
+    events_.flush();
+}
+
 void Node::with_job(const std::function<void(Job&)>& work) {
     const auto deadline = std::chrono::steady_clock::now() + busy_patience;
     std::unique_lock lock(mutex_);
@@ -133,7 +148,11 @@ Report Node::answer(const Question& question) {
         return {id_};
     }
     if (!serving_) throw Error("The node {} is still starting", settings_.name);
-    return reporter_->answer(question);
+    Report report = reporter_->answer(question);
+    if (question.topic == Question::Topic::standing && group_ != nullptr)
+        shard_.reactor().call(
+            [&] { report.online = group_->member().standing() == group::Standing::online; });
+    return report;
 }
 
 void Node::stop_workers() {

@@ -90,12 +90,13 @@ private:
     void recover_alone();
     void find_mdisks(Job& job);
 
-    // node.cpp. The first four need `mutex_`.
+    // node.cpp. The first five need `mutex_`.
     std::vector<StoreChange> with_counters(Transaction transaction) const;
     std::vector<StoreChange> store_alone(Transaction transaction);
     // The result ends once the hosts' commands on what was taken from them have.
     std::shared_ptr<Pending> apply(const std::vector<StoreChange>& records);
     void tell_event_log(const Changes& changes);
+    void announce_loss(const group::Loss& loss);
     void with_job(const std::function<void(Job&)>& work);
     Reply run(const Arguments& arguments);
     Report answer(const Question& question);

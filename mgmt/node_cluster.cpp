@@ -65,9 +65,11 @@ void Node::take_update() {
     try {
         apply(update->changes);
     } catch (const Error& error) {
-        // It is in the store, so the next start meets it again, and until then this node's picture is wrong.
-        process_.stop(fmt::format("cannot apply the cluster's configuration: {}", error.what()));
-        throw;
+        // The update is taken, and the picture is wrong, so nothing may act on it: the mutexes stay locked
+        // until the process has gone. The next start reads the store, and fails there if it must.
+        log::error("cannot apply the cluster's configuration: {}; restarting", error.what());
+        process_.restart();
+        while (true) ::pause();
     }
 }
 
@@ -105,7 +107,6 @@ void Node::refresh_configuration(std::function<void()> done) {
 }
 
 void Node::record_loss(const group::Loss& loss, std::function<void()> done) {
-    if (loss.whole_cache) events_.raise(cache_lost, {}, loss_text(loss.all_offline));
     errands_.add({loss, std::move(done)});
     errand_runner_.wake();
 }
@@ -126,9 +127,9 @@ void Node::run_errands() {
 }
 
 void Node::store_loss(const group::Loss& loss) {
-    events_.flush();  // Once the group goes on, nothing else would tell of the loss.
     with_job([&](Job& job) {
         job.lock_cluster();
+        announce_loss(loss);
         Transaction transaction = loss_in(config_, group::group_of(id_), loss);
         if (!transaction.changes.empty()) job.commit(std::move(transaction));
     });

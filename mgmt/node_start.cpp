@@ -107,8 +107,10 @@ void Node::open_cache_memory() {
     const std::lock_guard lock(memory_mutex_);
     if (halted_) throw Error("the node is stopping");
     if (memory_) return;
-    std::string path = fmt::format("{}/svcnode-{:016x}{}.cache", settings_.memory_dir, system_id_,
-                                   id_ == 1 ? "" : fmt::format("-{}", id_));
+    // Nodes may share a machine. One that is restoring etcd has yet to learn its id.
+    std::string suffix = id_ == 1 ? "" : fmt::format("-{}", id_);
+    if (settings_.clustered() && !cluster_ && !founding_) suffix = "-" + settings_.name;
+    std::string path = fmt::format("{}/svcnode-{:016x}{}.cache", settings_.memory_dir, system_id_, suffix);
     if (local_.dirty_cache != 0 && local_.cache_path != path &&
         ::access(local_.cache_path.c_str(), F_OK) == 0) {
         log::warning("the cache stays at {} until after a clean stop", local_.cache_path);
@@ -122,8 +124,7 @@ void Node::open_cache_memory() {
     Transaction transaction;
     if (memory_->lost() && (!settings_.clustered() || founding_)) {
         transaction = loss_in(config_, 0, {.all_offline = local_.cache_had_ups});
-        events_.raise(cache_lost, {}, loss_text(local_.cache_had_ups));
-        events_.flush();  // After the commit, nothing else would tell of the loss.
+        announce_loss({.whole_cache = true, .all_offline = local_.cache_had_ups});
     }
     LocalFacts facts = local_;
     facts.cache_had_ups = settings_.ups || (facts.cache_had_ups && facts.dirty_cache == memory_->id());
@@ -188,12 +189,7 @@ void Node::recover_alone() {
     shard_.reactor().call([&] {
         // The reconciler would wait for the shard, so here the loss is only stored.
         storage_->cache().recover([&](const std::vector<uint64_t>& serials) {
-            if (!std::ranges::all_of(serials,
-                                     [this](uint64_t serial) { return config_.vdisks.contains(serial); })) {
-                events_.raise(cache_lost, {},
-                              "an image-mode vdisk that was being handed back may lack writes");
-                events_.flush();
-            }
+            announce_loss({.offline = serials});
             records = store_alone(loss_in(config_, 0, {.offline = serials}));
         });
         static_cast<SoleCustodian&>(*custodian_).start();

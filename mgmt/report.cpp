@@ -90,8 +90,9 @@ Report Reporter::answer(const Question& question) const {
             break;
         case Question::Topic::mdisk:
             with_.reactor.call(
-                [&] { report.mdisk_online = with_.storage.backend().device(question.subject).online(); });
+                [&] { report.online = with_.storage.backend().device(question.subject).online(); });
             break;
+        case Question::Topic::standing:
         case Question::Topic::stop: break;  // The node's own business.
     }
     return report;

@@ -12,6 +12,7 @@ namespace svc::mgmt {
 struct Question {
     // The numbers go between nodes.
     enum class Topic : uint8_t {
+        standing,
         vdisks,
         logins,
         candidates,
@@ -49,7 +50,7 @@ struct Report {
     std::vector<VdiskReservations> reservations;
     std::vector<scsi::HostPort> logins;
     std::vector<scsi::Candidate> candidates;  // Their `last_seen` is the time since.
-    bool mdisk_online = false;
+    bool online = false;                      // The node, or the mdisk.
     std::string failure;
 };
 

@@ -37,7 +37,7 @@ void describe(Archive& field, scsi::Candidate& candidate) {
 void describe(Archive& field, Report& report) {
     field("node", report.node)("vdisks", report.vdisks)("reservations", report.reservations);
     field("logins", report.logins)("candidates", report.candidates)("failure", report.failure);
-    field("mdisk_online", report.mdisk_online);
+    field("online", report.online);
 }
 
 }  // namespace archive

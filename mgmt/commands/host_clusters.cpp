@@ -64,6 +64,15 @@ void leave(Job& job, Transaction& transaction, Host host, const Arguments& argum
     transaction.put(host);
 }
 
+std::set<uint32_t> groups_lost(const Job& job, const HostCluster& cluster, const Arguments& arguments) {
+    if (arguments.has("keepmappings")) return {};
+    std::set<uint32_t> io_groups = groups_seen_by(job.config, cluster.serial);
+    if (arguments.has("removeallhosts"))
+        for (const Host* host : job.config.hosts_of(cluster.serial))
+            io_groups.merge(groups_seen_by(job.config, host->serial));
+    return io_groups;
+}
+
 Reply mkhostcluster(Job& job, const Arguments& arguments) {
     const std::vector<Host> hosts = take_hosts(job, arguments);
     const HostCluster cluster{job.new_object(job.config.host_clusters, arguments)};
@@ -99,7 +108,7 @@ Reply rmhostclustermember(Job& job, const Arguments& arguments) {
                           cluster.name);
         leave(job, transaction, host, arguments);
     }
-    job.commit(transaction);
+    commit_revocation(job, transaction, groups_lost(job, cluster, arguments));
     return {};
 }
 
@@ -121,7 +130,7 @@ Reply rmhostcluster(Job& job, const Arguments& arguments) {
         }
     }
     for (const auto& [lun, mapping] : job.config.mappings_of(cluster.serial)) transaction.erase(mapping);
-    job.commit(transaction.erase(cluster));
+    commit_revocation(job, transaction.erase(cluster), groups_lost(job, cluster, arguments));
     return {};
 }
 

@@ -121,7 +121,7 @@ Reply rmhostport(Job& job, const Arguments& arguments) {
         throw Refusal(Code::host_has_mappings,
                       "The host {} would have no port left for its vdisks; give -force to cut it off",
                       host.name);
-    job.commit(Transaction().put(host));
+    commit_revocation(job, Transaction().put(host), groups_seen_by(job.config, host.serial));
     return {};
 }
 
@@ -132,7 +132,7 @@ Reply rmhost(Job& job, const Arguments& arguments) {
                       host.name);
     Transaction transaction;
     erase_host(transaction, job.config, host);
-    job.commit(transaction);
+    commit_revocation(job, transaction, groups_seen_by(job.config, host.serial));
     return {};
 }
 

@@ -18,6 +18,12 @@ std::string_view login_status(const std::vector<scsi::HostPort>& ports, const Lo
 // With its own mappings.
 void erase_host(Transaction& transaction, const Configuration& config, const Host& host);
 
+// The I/O groups of the vdisks that a host or host cluster sees.
+std::set<uint32_t> groups_seen_by(const Configuration& config, uint64_t owner);
+// Commits what takes vdisks of these groups from hosts. Throws Error, with the change stored, if one of their
+// nodes may still be serving without knowing of it: the admin must not give the vdisks to another host yet.
+void commit_revocation(Job& job, Transaction transaction, const std::set<uint32_t>& io_groups);
+
 Reply hostsetup(Job& job, const Arguments& arguments);
 
 }  // namespace svc::mgmt

@@ -1,6 +1,7 @@
 // Which hosts see which vdisks, and the reservations that they hold on them.
 #include <algorithm>
 
+#include "mgmt/commands/hosts.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/commands/vdisks.h"
 #include "mgmt/events.h"
@@ -90,7 +91,7 @@ Mapping mapping_between(const Configuration& config, const Object& owner, const 
 Reply unmap_vdisk(Job& job, const Object& owner, const Arguments& arguments) {
     const Vdisk& vdisk = job.take(job.config.vdisks.named(arguments.object()));
     const Mapping mapping = mapping_between(job.config, job.use(owner), vdisk);
-    job.commit(Transaction().erase(mapping));
+    commit_revocation(job, Transaction().erase(mapping), {vdisk.io_group()});
     return {};
 }
 

@@ -144,7 +144,7 @@ backend::MdiskRecord accept_copy(Job& job, const Mdisk& before) {
         throw Refusal(Code::unsuitable_object, "The mdisk {} is not both managed and offline", before.name);
     for (const cluster::NodeInfo& node : job.nodes()) {
         if (!node.present && node.standing == "offline") continue;
-        if (job.ask(node.id, {Question::Topic::mdisk, before.serial}, std::chrono::seconds(5)).mdisk_online)
+        if (job.ask(node.id, {Question::Topic::mdisk, before.serial}, std::chrono::seconds(5)).online)
             throw Refusal(Code::unsuitable_object, "The node {} still has the original of the mdisk {}",
                           node.name, before.name);
     }
@@ -152,6 +152,7 @@ backend::MdiskRecord accept_copy(Job& job, const Mdisk& before) {
     undecided.disk.fingerprint = "undecided";
     job.commit(Transaction().put(undecided));
     job.confirm();
+    check_lock(job);
     backend::MdiskRecord record;
     try {
         job.with_back_end([&](backend::Backend& back_end) { record = back_end.accept_copy(before.serial); });
@@ -224,11 +225,18 @@ MdiskView take_unmanaged(Job& job, const std::string& name) {
             Code::unsuitable_object,
             "The mdisk {} is not free until the I/O group of a removed vdisk has let go of it; see lsnode",
             mdisk.name);
+    if (job.cluster() != nullptr && mdisk.awaits_release())
+        throw Refusal(Code::unsuitable_object, "The mdisk {} is still being handed back; try again",
+                      mdisk.name);
     MdiskView view = with_status(job, {&mdisk}).front();
     if (view.status.state == MdiskState::offline)
         throw Refusal(Code::unsuitable_object, "The mdisk {} is offline ({})", mdisk.name,
                       view.status.reason);
     return view;
+}
+
+void check_lock(Job& job) {
+    if (job.cluster() != nullptr) job.commit({});
 }
 
 Mdisk as_unmanaged(Mdisk mdisk) {
@@ -259,12 +267,16 @@ void release(Job& job, const std::vector<Mdisk>& mdisks) {
         if (job.cluster() != nullptr) job.on_shard([&] { job.storage().backend().update(record); });
     };
     for (const Mdisk& mdisk : mdisks) {
+        const auto restore = [&] {
+            if (const Mdisk* stored = job.config.mdisks.find(mdisk.serial)) tell_back_end(stored->disk);
+        };
         // The disk may be in a pool after all, so its label stays, which does no harm otherwise.
         if (job.in_doubt()) {
-            if (const Mdisk* stored = job.config.mdisks.find(mdisk.serial)) tell_back_end(stored->disk);
+            restore();
             continue;
         }
         try {
+            check_lock(job);
             backend::MdiskRecord record = mdisk.disk;
             record.mode = mdisk.held_as;
             tell_back_end(record);
@@ -272,6 +284,7 @@ void release(Job& job, const std::vector<Mdisk>& mdisks) {
             job.commit(Transaction().put(Mdisk{mdisk, record}));
         } catch (const Error& error) {
             log::warning("{} may still have our label or reservation: {}", mdisk.name, error.what());
+            restore();
         }
     }
 }

@@ -19,6 +19,10 @@ std::vector<MdiskView> with_status(Job& job, const std::vector<const Mdisk*>& md
 // Takes an mdisk that is unmanaged and online, or refuses.
 MdiskView take_unmanaged(Job& job, const std::string& name);
 
+// Call it just before writing to a disk: the cluster's lock lapses when etcd is lost, and another node may
+// then have taken the disk. Throws as `commit` does.
+void check_lock(Job& job);
+
 // A copy to commit. The disk itself is handed back by `release_idle_mdisks`, once no retiree lies on it.
 Mdisk as_unmanaged(Mdisk mdisk);
 // Leaves out those that another command has claimed. It takes the cluster's lock if it finds any.

@@ -49,16 +49,26 @@ bool abandon(Job& job, const group::View& view, const std::vector<uint32_t>& nod
     return swapped;
 }
 
-void check_may_stop(const Job& job, const NodeInfo& node) {
+// One that has just died is listed as online for some seconds more, and one without etcd cannot go on alone.
+bool is_online_now(Job& job, const NodeInfo& node) {
+    if (!node.present || node.standing != "online" || !job.cluster()->fault().empty()) return false;
+    try {
+        return job.ask(node.id, {Question::Topic::standing}, question_patience).online;
+    } catch (const Error&) {
+        return false;
+    }
+}
+
+void check_may_stop(Job& job, const NodeInfo& node) {
     const uint32_t io_group = group::group_of(node.id);
     const std::optional<NodeInfo> partner = find_node(job, group::partner_of(node.id));
-    if (!holds_data(job.config, io_group) || (partner && partner->standing == "online")) return;
-    throw Refusal(
-        Code::unsuitable_object,
-        "The vdisks of {} would go offline without the node {}, as {}; {}give -force",
-        io_group_name(io_group), node.name,
-        partner ? fmt::format("its partner {} is {}", partner->name, partner->standing) : "it has no partner",
-        partner ? "wait until that is online, or " : "");
+    if (!holds_data(job.config, io_group) || (partner && is_online_now(job, *partner))) return;
+    throw Refusal(Code::unsuitable_object,
+                  "The vdisks of {} would go offline without the node {}, as {}; {}give -force",
+                  io_group_name(io_group), node.name,
+                  partner ? fmt::format("its partner {} is not online, or lacks etcd", partner->name)
+                          : "it has no partner",
+                  partner ? "wait for that, or " : "");
 }
 
 void check_may_remove(const Job& job, const NodeInfo& node, const group::Record& record) {
@@ -66,24 +76,28 @@ void check_may_remove(const Job& job, const NodeInfo& node, const group::Record&
     if (!holds_data(job.config, io_group)) return;
     const uint32_t partner = group::partner_of(node.id);
     const group::ListedCache* listed = record.find(node.id);
-    if (!record.drained && listed != nullptr && listed->condition >= Condition::damaged &&
-        !lists_as_current(record, partner))
-        throw Refusal(
-            Code::unsuitable_object,
-            "The cache of the node {} may hold the only copy of writes to the vdisks of {}; start it, or "
-            "give -force to lose them",
-            node.name, io_group_name(io_group));
+    // Only a partner that is up has shown that its cache is as good as the record says.
+    const bool covered = lists_as_current(record, partner) &&
+                         find_node(job, partner).value_or(NodeInfo()).standing == "online";
+    if (!record.drained && listed != nullptr && listed->condition >= Condition::damaged && !covered)
+        throw Refusal(Code::unsuitable_object,
+                      "The cache of the node {} may hold the only copy of writes to the vdisks of {}; start "
+                      "it, or else switch it off for good and give -force to lose them",
+                      node.name, io_group_name(io_group));
     if (!find_node(job, partner))
-        throw Refusal(
-            Code::unsuitable_object,
-            "The node {} is the last of {}, which has vdisks; add a node or move them first, or give -force",
-            node.name, io_group_name(io_group));
+        throw Refusal(Code::unsuitable_object,
+                      "The node {} is the last of {}, which has vdisks; add a node or move them first, or "
+                      "else make sure that it is switched off and give -force",
+                      node.name, io_group_name(io_group));
 }
 
 void stop_node(Job& job, const NodeInfo& node) {
-    job.conclude();
     job.ask(node.id, {Question::Topic::stop}, question_patience);
     if (job.cluster() == nullptr) return;  // It waits for its commands before it stops.
+    // The lock, if the job has it, keeps the partner from being stopped in the belief that this one stays.
+    for (int tries = 0; tries < 100 && is_online_now(job, find_node(job, node.id).value_or(NodeInfo()));
+         ++tries)
+        job.unlocked([] { std::this_thread::sleep_for(std::chrono::milliseconds(10)); });
     const auto has_stopped = [&] {
         if (node.id == job.node_id()) return job.has_left_group();
         const std::optional<NodeInfo> now = find_node(job, node.id);
@@ -97,7 +111,10 @@ Reply stopsystem(Job& job, const Arguments& arguments) {
     if (arguments.has("node")) {
         const NodeInfo node = node_named(job, arguments.text("node"));
         if (node.standing == "offline" && !node.present) return {};
-        if (!arguments.has("force")) check_may_stop(job, node);
+        if (!arguments.has("force")) {
+            if (job.cluster() != nullptr && job.cluster()->fault().empty()) job.lock_cluster();
+            check_may_stop(job, node);
+        }
         stop_node(job, node);
         return {};
     }
@@ -115,11 +132,22 @@ Reply stopsystem(Job& job, const Arguments& arguments) {
 }
 
 Reply rmnode(Job& job, const Arguments& arguments) {
+    // A partner that is taking over is soon online.
+    const uint32_t partner = group::partner_of(node_named(job, arguments.object()).id);
+    const auto is_decided = [&] {
+        return find_node(job, partner).value_or(NodeInfo()).standing != "pending";
+    };
+    if (!is_decided()) job.await(is_decided, question_patience);
+    job.lock_cluster();
     const NodeInfo node = node_named(job, arguments.object());
     const bool force = arguments.has("force");
     if (job.nodes().size() == 1)
         throw Refusal(Code::unsuitable_object, "The node {} is the system's only one; stopsystem stops it",
                       node.name);
+    if (!node.present && node.standing != "offline")
+        throw Refusal(Code::unsuitable_object,
+                      "The node {} still serves but cannot be told to stop, as {}; stop it by SIGTERM first",
+                      node.name, node.detail);
     if (node.present) {
         if (!force) check_may_stop(job, node);
         try {
@@ -146,8 +174,8 @@ Reply rmnode(Job& job, const Arguments& arguments) {
     const uint32_t io_group = group::group_of(node.id);
     if (!view.record.drained && !find_node(job, group::partner_of(node.id)) &&
         holds_data(job.config, io_group)) {
-        job.events.raise(cache_lost, {}, loss_text(view.record.ups));
-        job.commit(loss_in(job.config, io_group, {.all_offline = view.record.ups}));
+        job.events.raise(cache_lost, {}, loss_text(true));
+        job.commit(loss_in(job.config, io_group, {.all_offline = true}));
     }
     // A node that confirms the commit has seen the removal too. But one that has removed itself cannot
     // commit.
@@ -252,7 +280,9 @@ Subject node_commands() {
          "stopped "
          "first.",
          Role::administrator,
-         {{"force", "", "Even if vdisks go offline, or its cache has the only copy of their latest writes."}},
+         {{"force", "",
+           "Even if vdisks go offline, or its cache has the only copy of their latest writes. Switch a node "
+           "that does not answer off first."}},
          {"NODE"},
          rmnode});
     return subject;

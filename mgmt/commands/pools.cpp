@@ -67,11 +67,14 @@ void manage(Job& job, std::vector<Mdisk>& mdisks, bool force,
                                   "The mdisk {} holds {}; give -force to overwrite it, or import it with "
                                   "mkvdisk -vtype image",
                                   mdisk.name, content);
-            for (Mdisk& mdisk : mdisks) {
-                mdisk.disk = back_end.manage(mdisk.serial, mdisk.disk.extent_bytes);
-                labelled.push_back(as_unmanaged(mdisk));
-            }
         });
+        for (Mdisk& mdisk : mdisks) {
+            check_lock(job);
+            job.with_back_end([&](backend::Backend& back_end) {
+                mdisk.disk = back_end.manage(mdisk.serial, mdisk.disk.extent_bytes);
+            });
+            labelled.push_back(as_unmanaged(mdisk));
+        }
         check_extent_count(job, mdisks);
         Transaction transaction;
         finish(transaction);

@@ -87,6 +87,7 @@ void make_image(Job& job, Vdisk& vdisk, const Arguments& arguments) {
                       "An image-mode vdisk has its mdisk's size, {} bytes; leave out -size", bytes);
     if (!arguments.has("blocksize")) vdisk.placement.block_bytes = status.block_bytes;
     check_size(vdisk, bytes);
+    check_lock(job);
     job.with_back_end([&](backend::Backend& back_end) { mdisk.disk = back_end.import_image(mdisk.serial); });
     try {
         // Other vdisks may have been made during the wait.
@@ -271,10 +272,9 @@ Subject vdisk_commands() {
              movevdisk},
             {"recovervdisk",
              "Accept that a vdisk has lost writes, and bring it online. If its I/O group waits for a node "
-             "that "
-             "is away, that node's cache is given up, for all the group's vdisks. Otherwise it does nothing "
-             "unless "
-             "`fast_write_state` is `corrupt`.",
+             "that is away, switch that off first: its cache is given up, and the group's other cached "
+             "vdisks then need this command too. Otherwise it does nothing unless `fast_write_state` is "
+             "`corrupt`.",
              Role::administrator,
              {},
              {"VDISK"},

@@ -107,6 +107,7 @@ public:
 
 private:
     enum class Outcome : uint8_t { unknown, drained, dirty, deposed };
+    static constexpr std::chrono::seconds command_grace{5};
 
     void live() {
         std::optional<ControlServer> control;
@@ -114,6 +115,7 @@ private:
             node_.start();
             control.emplace(node_.control_socket(),
                             [this](const auto& words) { return node_.execute(words); });
+            ready_ = true;
             log::info("{} is ready; svcctl reaches it at {}", settings_.name, node_.control_socket());
             std::unique_lock lock(mutex_);
             stop_asked_.wait(lock, [this] { return stopping_.load(); });
@@ -122,6 +124,13 @@ private:
             stop(error.what());
         }
         node_.leave_group();
+        // A command may be waiting for a lease that will never come, and must not keep the cache from being
+        // saved.
+        if (settings_.clustered())
+            std::thread([this] {
+                std::this_thread::sleep_for(command_grace);
+                report(Outcome::dirty);
+            }).detach();
         control.reset();
         report(node_.quiesce() ? Outcome::drained : Outcome::dirty);
     }
@@ -163,6 +172,8 @@ private:
                           number == SIGPWR ? "power is failing" : "told again to stop");
                 return false;
             }
+            if (settings_.clustered() && !ready_)
+                return false;  // It may be waiting for etcd, and serves nothing.
             stop("");
         }
     }
@@ -187,6 +198,7 @@ private:
 
     std::mutex mutex_;
     std::condition_variable stop_asked_;
+    std::atomic<bool> ready_ = false;
     std::atomic<bool> stopping_ = false;
     std::string failure_;
     std::atomic<Outcome> outcome_ = Outcome::unknown;

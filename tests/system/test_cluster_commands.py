@@ -162,6 +162,7 @@ def test_a_frozen_node_holds_up_no_command_and_restarts_in_place(make_cluster):
     lun = other.provision(mib=1, options="-node node1")
     write(frozen, lun)
     cluster.freeze(frozen)
+    assert "-force" in other.refusal("stopsystem -node", other.name)
     other.svcctl("mkhostcluster -name meanwhile")
     cluster.wait_for_owner("vdisk0", other)
     wait_until(lambda: "1007" in alerts(other), "the alert about the partner")
@@ -176,6 +177,16 @@ def test_a_frozen_node_holds_up_no_command_and_restarts_in_place(make_cluster):
     wait_until(lambda: "1007" not in alerts(other), "the alert to clear")
 
 
+def test_an_unmap_says_so_if_a_node_that_serves_cannot_hear_of_it(make_cluster):
+    cluster = make_cluster(array=False, wires=True, lease="30s")
+    deaf, other = cluster.nodes
+    other.provision(mib=1, options="-node node1")
+    cluster.etcd_wires[deaf].cut()
+    assert "node1 has not confirmed" in other.refusal("rmvdiskhostmap -host host0 vdisk0")
+    assert other.json("lsvdiskhostmap") == []
+    assert "-force" in other.refusal("stopsystem -node", other.name)
+
+
 def test_nodes_stop_and_leave_by_command_or_without_etcd(make_cluster):
     cluster = make_cluster(array=False)
     first, second = cluster.nodes
@@ -184,7 +195,9 @@ def test_nodes_stop_and_leave_by_command_or_without_etcd(make_cluster):
     assert "-force" in first.refusal("stopsystem")
     first.svcctl("stopsystem -force")
     assert [node.wait_for_exit() for node in cluster.nodes] == [0, 0]
-    assert not any(list(node.memory_dir.iterdir()) or (node.state_dir / "cache.dump").exists() for node in cluster.nodes)
+    assert not any(
+        list(node.memory_dir.iterdir()) or (node.state_dir / "cache.dump").exists() for node in cluster.nodes
+    )
 
     cluster.start()
     cluster.wait_for_status(second, "online", asking=first)

@@ -4,6 +4,8 @@ import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from harness.array_fixtures import SMALL_COMMANDS
 from harness.oracle import SECTOR, Oracle
 from harness.system import MIB, wait_until
@@ -107,12 +109,13 @@ def test_a_command_that_waits_for_a_sick_array_holds_up_no_other(make_rig):
     assert rig.node.vdisk()["fast_write_state"] == "empty"
 
 
-def test_sigpwr_cuts_short_a_drain_that_is_stuck(make_rig):
+@pytest.mark.parametrize("how", [signal.SIGPWR, signal.SIGTERM])
+def test_a_second_signal_cuts_short_a_drain_that_is_stuck(make_rig, how):
     rig = make_rig(cables=1)
     dirty_behind_a_stalled_cable(rig)
     rig.node.send(signal.SIGTERM)
     rig.node.wait_for_log("draining")
-    rig.node.stop(signal.SIGPWR)
+    rig.node.stop(how)
     assert list(rig.node.memory_dir.iterdir()) == []
     assert_the_write_is_back(rig)
 

@@ -82,10 +82,9 @@ TEST_CASE("A mistake in the file is named, with its line and the way out", "[set
 
 TEST_CASE("An SRP port keeps its number when the list around it changes", "[settings]") {
     const auto address = [](const char* text) { return rdma::Address::parse(text, 5555); };
-    System system;
-    system.srp_ports = place_srp_ports(system, {address("192.0.2.1"), address("192.0.2.2")});
-    system.srp_ports = place_srp_ports(system, {address("192.0.2.2"), address("192.0.2.3")});
-    CHECK(system.srp_ports == std::vector<std::string>{"192.0.2.3:5555", "192.0.2.2:5555"});
+    std::vector<std::string> places = place_srp_ports({}, {address("192.0.2.1"), address("192.0.2.2")});
+    places = place_srp_ports(places, {address("192.0.2.2"), address("192.0.2.3")});
+    CHECK(places == std::vector<std::string>{"192.0.2.3:5555", "192.0.2.2:5555"});
 }
 
 TEST_CASE("Options come in any order and letter case", "[arguments]") {

@@ -24,6 +24,20 @@ TEST_CASE("Records come back as they were stored, whatever bytes they hold", "[s
     CHECK((hosts[0].chap.host == host.chap.host && hosts[0].chap.target == host.chap.target));
 }
 
+TEST_CASE("Records from before clusters keep their cache and belong to node 1", "[store]") {
+    const Scratch scratch;
+    const auto store = open_sqlite_store(scratch.path + "/db");
+    store->commit({{System::kind, 0, R"({"id":5,"next_serial":9,"changes":3,"srp_ports":["192.0.2.1:5555"],
+                        "dirty_cache":77,"cache_path":"/dev/shm/c","cache_had_ups":true})"},
+                   {Vdisk::kind, 8, R"({"serial":8,"id":0,"name":"v","pool":4,"image_mdisk":2,"cached":true,
+                        "uid":[0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0],"weight":100,"corrupt":false,"stamp":0,
+                        "block_bytes":512,"sectors":8,"extents":[],"map_chunks":[]})"}});
+    const LocalFacts facts = load_local_facts(*store);
+    CHECK((facts.dirty_cache == 77 && facts.cache_had_ups && facts.srp_ports.size() == 1));
+    const Vdisk vdisk = Configuration(*store).vdisks.at(8);
+    CHECK((vdisk.node == 1 && vdisk.tenure == 8 && vdisk.moving_to == 0));
+}
+
 TEST_CASE("A commit that fails part of the way leaves nothing", "[store]") {
     const Scratch scratch;
     const auto store = open_sqlite_store(scratch.path + "/db");
