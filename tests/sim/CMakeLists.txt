@@ -4,7 +4,7 @@ target_link_libraries(sim PUBLIC svc_group svc_vdisk svc_backend test_support)
 target_link_options(sim INTERFACE LINKER:--wrap=mmap,--wrap=madvise,--wrap=posix_fallocate,--wrap=fsync)
 
 string(LENGTH "${SVC_SANITIZE}" sanitized)
-set_property(SOURCE main.cpp PROPERTY COMPILE_DEFINITIONS SVC_SANITIZED=$<BOOL:${sanitized}>)
+set_property(SOURCE main.cpp seams.cpp PROPERTY COMPILE_DEFINITIONS SVC_SANITIZED=$<BOOL:${sanitized}>)
 
 add_executable(svcsim)
 target_link_libraries(svcsim PRIVATE sim)

@@ -37,7 +37,7 @@ struct Login {
     ArrayPath* path = nullptr;
     uint64_t port = 0;    // What a registration belongs to.
     uint32_t aborts = 0;  // Each ends the commands that the disk holds for it.
-    bool attention = false;
+    uint8_t attention = 0;  // The code of the one that is pending.
     bool closed_by_node = false;
     bool ended_by_array = false;
     bool replaced = false;  // By a new login of its port, so nothing more of it arrives.

@@ -14,12 +14,19 @@ namespace {
 
 constexpr Outcome lost{Severity::lost, "the login has ended"};
 constexpr Outcome conflict{Severity::conflict, "RESERVATION CONFLICT"};
-constexpr Outcome attention{Severity::attention, "UNIT ATTENTION"};
+constexpr uint8_t was_reset = 0x29;
+constexpr uint8_t was_preempted = 0x2a;
+constexpr uint8_t was_cleared = 0x2f;
 constexpr uint64_t discarded = 0xdcdc'dcdc'dcdc'dcdc;
 
 const Counter late_write("rare paths", "a write landed after its sender gave it up or died");
 const Counter fenced_write("rare paths", "a reservation refused a write");
 const Counter aborted_write("rare paths", "a fence aborted a write that the disk held");
+
+Outcome take_attention(Login& login) {
+    if (login.attention == 0) return {};
+    return {Severity::attention, "UNIT ATTENTION", 0, 6, std::exchange(login.attention, 0)};
+}
 
 template <class Visit>
 void for_each_sector(const Command& command, Visit visit) {
@@ -42,8 +49,10 @@ struct ArrayPath::Transfer {
     std::vector<uint64_t> words;
 };
 
-void ArrayPath::cross(Action arrive) {
-    after(between(0, array_.plan.array_delay / 2), [this, arrive = std::move(arrive)] {
+void ArrayPath::cross(Action arrive, bool in_order) {
+    Nanos due = now() + between(0, array_.plan.array_delay / 2);
+    if (in_order) due = last_arrival_ = std::max(due, last_arrival_);
+    after(due - now(), [this, arrive = std::move(arrive)] {
         if (cable_.state == Cable::State::up) arrive();
         if (cable_.state == Cable::State::stalled) cable_.stuck.push_back(arrive);
     });
@@ -59,8 +68,8 @@ void ArrayPath::answer(uint64_t number, const Outcome& outcome, Action first) {
         process_.post([this, number, outcome, first] {
             if (first && expected_.contains(number)) first();
             end(number, outcome);
-        });
-    });
+ });
+ }, false);
 }
 
 void ArrayPath::end(uint64_t number, const Outcome& outcome) {
@@ -79,7 +88,7 @@ void ArrayPath::close() {
     while (!expected_.empty()) end(expected_.begin()->first, lost);
 }
 
-Task<Outcome> ArrayPath::ask_once(AtDisk at_disk) {
+Task<Outcome> ArrayPath::ask_once(AtDisk at_disk, bool in_order) {
     process_.step();
     if (login_ == nullptr) co_return lost;
     Outcome outcome;
@@ -91,7 +100,7 @@ Task<Outcome> ArrayPath::ask_once(AtDisk at_disk) {
     });
     cross([this, number, login = login_, at_disk] {
         answer(number, login->ended_by_array || login->replaced ? lost : at_disk(*login));
-    });
+ }, in_order);
     Timer deadline(process_.shard);
     deadline.start(array_.plan.timeouts.io, [this, number] { end(number, lost); });
     co_await backend::until_called([&resume](Callback then) { resume = then; });
@@ -101,7 +110,7 @@ Task<Outcome> ArrayPath::ask_once(AtDisk at_disk) {
 // As ScsiPath does, it asks again after an attention.
 Task<Outcome> ArrayPath::ask(AtDisk at_disk) {
     const AtDisk checked = [at_disk](Login& login) {
-        return std::exchange(login.attention, false) ? attention : at_disk(login);
+        return login.attention != 0 ? take_attention(login) : at_disk(login);
     };
     while (true) {
         const Outcome outcome = co_await ask_once(checked);
@@ -130,14 +139,13 @@ Task<Outcome> ArrayPath::identify(backend::DiskInfo& info) {
             .limits = disk_.limits,
             .keeps_port = array_.plan.keeps_ports};
     return ask_once([](Login& login) {
-        login.attention = false;
+        login.attention = 0;
         return Outcome{};
     });
 }
 
 Task<Outcome> ArrayPath::check() {
-    return ask_once(
-        [](Login& login) { return std::exchange(login.attention, false) ? attention : Outcome{}; });
+    return ask_once(take_attention);
 }
 
 // A file's lock is free once the writes of a process that has died have ended.
@@ -198,7 +206,7 @@ Outcome ArrayPath::change_reservation(Login& login, ReserveAction action, uint64
         if (port != login.port) disk_.keys.erase(port);
         for (Login& victim : disk_.logins) {
             if (victim.port != port) continue;
-            victim.attention |= port != login.port;
+            if (port != login.port) victim.attention = aborts ? was_cleared : was_preempted;
             victim.aborts += aborts ? 1 : 0;
         }
     }
@@ -210,10 +218,18 @@ Task<Outcome> ArrayPath::reset() {
         say("{}: node {} resets it", disk_.wwid, process_.node);
         for (Login& login : disk_.logins) {
             ++login.aborts;
-            login.attention = true;
-        }
+            login.attention = was_reset;
+ }
+ return Outcome{};
+ }, false);
+}
+
+Task<Outcome> ArrayPath::abort_own() {
+    return ask_once([this](Login& login) {
+        say("{}: node {} aborts the commands of port {}", disk_.wwid, process_.node, login.port);
+        ++login.aborts;
         return Outcome{};
-    });
+    }, false);
 }
 
 void ArrayPath::submit(Command& command) {
@@ -233,14 +249,14 @@ void ArrayPath::submit(Command& command) {
                         [&](const std::byte* data) { transfer->words.push_back(Medium::encode(data)); });
     }
     if (command.changes_disk() && cable_.state == Cable::State::stalled) array_.on_write_held(process_.node);
-    cross([this, transfer] { arrive(transfer); });
+    cross([this, transfer] { arrive(transfer); }, true);
 }
 
 void ArrayPath::arrive(const std::shared_ptr<Transfer>& transfer) {
     Login& login = transfer->login;
     const bool writes = transfer->kind != Command::Kind::read;
     if (login.ended_by_array || login.replaced) return answer(transfer->number, lost);
-    if (std::exchange(login.attention, false)) return answer(transfer->number, attention);
+    if (login.attention != 0) return answer(transfer->number, take_attention(login));
     if (writes && disk_.reserved && !disk_.keys.contains(login.port)) {
         fenced_write();
         return answer(transfer->number, conflict);

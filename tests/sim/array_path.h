@@ -27,6 +27,8 @@ public:
     backend::Task<Outcome> read_keys(std::vector<uint64_t>& keys) override;
     backend::Task<Outcome> reserve(backend::ReserveAction action, uint64_t key, uint64_t action_key) override;
     backend::Task<Outcome> reset() override;
+    backend::Task<Outcome> abort_own() override;
+    backend::Task<Outcome> poke() override { return check(); }
 
     bool runs_on(const Cable& cable) const { return &cable == &cable_; }
     void report_lost(Login& login);
@@ -36,11 +38,12 @@ private:
     using Answered = std::function<void(const Outcome&)>;
     struct Transfer;
 
-    void cross(Action arrive);
+    // Commands arrive in their order. Answers and task management need not.
+    void cross(Action arrive, bool in_order);
     uint64_t expect(Answered answered);
     void answer(uint64_t number, const Outcome& outcome, Action first = {});
     void end(uint64_t number, const Outcome& outcome);
-    backend::Task<Outcome> ask_once(AtDisk at_disk);
+    backend::Task<Outcome> ask_once(AtDisk at_disk, bool in_order = true);
     backend::Task<Outcome> ask(AtDisk at_disk);
 
     void arrive(const std::shared_ptr<Transfer>& transfer);
@@ -55,6 +58,7 @@ private:
     Process& process_;
     Login* login_ = nullptr;
     uint64_t sent_ = 0;
+    Nanos last_arrival_ = 0;
     std::map<uint64_t, Answered> expected_;
 };
 

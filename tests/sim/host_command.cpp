@@ -207,6 +207,7 @@ void HostCommand::drop() {
     say("{} is dropped", describe());
     dropped();
     result = Result::dropped;
+    session_.dropped.push_back(this);
     retire_later({});
 }
 

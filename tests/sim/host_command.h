@@ -20,6 +20,7 @@ struct Session {
     bool closing = false;
     std::vector<HostCommand*> commands;  // Until they are retired.
     uint32_t managing = 0;
+    std::vector<HostCommand*> dropped;
 };
 
 struct Order {

@@ -26,7 +26,9 @@ bool HostCommand::is_vdisk_in_place() const {
 void HostCommand::give_up() {
     if (write_ == 0) return;
     History::Write& write = (order.changes_data() ? model_.sectors : model_.reservations).writes[write_];
-    if (write.acknowledged == never) write.given_up = std::min(write.given_up, next_tick());
+    if (write.acknowledged != never || write.given_up != never) return;
+    write.given_up = next_tick();
+    if (order.changes_data() && result != Result::conflict && one_in(2)) site_.hosts.try_again(session_.path ^ 1, order);
 }
 
 void HostCommand::judge() {

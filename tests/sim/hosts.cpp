@@ -47,7 +47,9 @@ void Hosts::close(Session& session) {
     session.nexus->close([this, &session] {
         if (!session.commands.empty() || session.managing > 0)
             fail("a login was closed before its commands had ended");
-        sessions_[session.path] = nullptr;
+        // The host takes the end of its logout for the end of its commands.
+ for (HostCommand* command : session.dropped) command->give_up();
+ sessions_[session.path] = nullptr;
         after(spread(100 * microsecond, second), [this, path = session.path] { log_in(path); });
         const uint32_t place = place_of(session.process.node);
         if (logged_out_[place] && sessions_[session.path ^ 2] == nullptr)
@@ -91,6 +93,12 @@ void Hosts::insist(uint32_t path, const Order& order) {
         run_for(500 * millisecond);
     }
     fail("no service: vdisk {} fails through node {}{}", order.vdisk, node_of(path), site_.describe());
+}
+
+void Hosts::try_again(uint32_t path, const Order& order) {
+    after(0, [=, this] {
+        if (!quiet) send(path, order);
+    });
 }
 
 void Hosts::burst(uint32_t commands, Nanos duration) {

@@ -96,7 +96,7 @@ uint32_t any_node() { return one_of({1U, 2U}); }
 }  // namespace
 
 Nemesis::Nemesis(Site& site)
-    : site_(site), follow_up_odds_(one_of({0, 4, 12, 40})), damage_odds_(one_of({0, 0, 2})) {
+    : site_(site), follow_up_odds_(one_of({0, 4, 12, 40})), damage_odds_(one_of({0, 0, 2})), impatience_odds_(one_of({0, 1, 4})) {
     const bool files = site.plan.disks == Plan::Disks::files;
     const Fault end = one_in(12) ? Fault::crash_with_memory : files ? Fault::array_slow : Fault::count;
     // A few kinds, each many times, go deeper than all of them at once.
@@ -181,6 +181,11 @@ void Nemesis::strike(Fault fault, uint32_t node) {
     // The end of a fault is as dangerous as its start.
     if (fault >= Fault::crash_with_memory)
         after(time * between(80, 100) / 100, [this, time] { site_.hosts.burst(12, time / 4); });
+
+    if (fault >= Fault::crash_with_memory && one_in(impatience_odds_)) {
+        for (int i = 0; i < 3; ++i)
+            after(spread(microsecond, time), [this] { one_in(3) ? site_.hosts.log_out() : site_.hosts.abort_something(); });
+    }
 
     switch (fault) {
         case Fault::create: return site_.admin.create();

@@ -39,6 +39,7 @@ private:
     std::vector<Fault> chosen_;
     const uint64_t follow_up_odds_;
     const uint64_t damage_odds_;
+    const uint64_t impatience_odds_;  // Against hosts' aborting commands and logging out during a fault.
     uint32_t follow_ups_left_ = 6;
     Nanos next_desertion_ = 0;
     uint32_t in_force_ = 0;

@@ -1,5 +1,9 @@
 // What the linker puts in the place of the product's own, or of the C library's.
+#include <malloc.h>
 #include <sys/mman.h>
+
+#include <cstdlib>
+#include <cstring>
 
 #include "core/assert.h"
 #include "core/log.h"
@@ -19,6 +23,16 @@ void log::write(Level /*level*/, fmt::string_view format, fmt::format_args argum
 }
 
 }  // namespace svc
+
+#if !SVC_SANITIZED
+// Freed memory is spoilt, so that most uses of it fail at once.
+void operator delete(void* block) noexcept {  // NOLINT(misc-new-delete-overloads,cert-dcl54-cpp): `new` is malloc.
+    static void* (*const volatile spoil)(void*, int, size_t) = std::memset;  // Or it would be optimized away.
+    if (block != nullptr) spoil(block, 0xdb, std::min<size_t>(malloc_usable_size(block), 4096));
+    std::free(block);
+}
+void operator delete(void* block, size_t /*size*/) noexcept { operator delete(block); }
+#endif
 
 // The cache's memory and dump are real files. Filling and syncing them would take longer than all the rest.
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the names are those of ld --wrap.

@@ -96,8 +96,14 @@ void Wire::set_blocked(uint32_t node, bool blocked) {
 }
 
 void Wire::reset() {
-    for (WireEnd* end : ends_)
-        if (end != nullptr && end->lane != nullptr) close(*end->lane);
+    const uint32_t first = below(2);
+    if (ends_[first] == nullptr || ends_[first]->lane == nullptr) return;
+    Lane& lane = *ends_[first]->lane;
+    close(lane);
+    // Else what comes the other way is still on its way, and arrives long after its sender has given it up.
+    if (one_in(2)) return close(*lane.back);
+    const Nanos delay = spread(millisecond, plan_.lease);
+    for (Packet& packet : lane.back->packets) packet.due += delay;
 }
 
 void Wire::dial_later() {
@@ -134,7 +140,7 @@ void Wire::put(Lane& lane, Packet packet) {
 
 void Wire::close(Lane& lane) {
     if (lane.closed) return;
-    for (size_t lost = one_in(3) ? 0 : below(lane.packets.size() + 1); lost > 0; --lost) {
+    for (size_t lost = one_in(2) ? 0 : below(lane.packets.size() + 1); lost > 0; --lost) {
         message_lost();
         lane.from.refund(lane.packets.back().room);
         lane.packets.pop_back();
