@@ -96,7 +96,7 @@ private:
     Task<Outcome> flush_through(Route& route);
     Task<Outcome> preempt(Route& route, NodeSet in_doubt, bool& aborted);
     Task<Outcome> abort_keys(Route& route, uint64_t own, const std::vector<uint64_t>& keys);
-    Task<Outcome> spare_reset(Route& route, uint64_t own, bool inherited);
+    Task<Outcome> spare_reset(Route& route, uint64_t own, bool inherited, std::vector<uint64_t> siblings);
 
     RouteHost& host_;
     Shard& shard_;

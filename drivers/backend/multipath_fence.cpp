@@ -140,10 +140,12 @@ Task<Outcome> Multipath::preempt(Route& route, NodeSet in_doubt, bool& aborted) 
     if (!outcome.ok()) co_return outcome;
     if (!holds(keys, own)) co_return Outcome{Severity::conflict, "our registration is gone"};
     std::vector<uint64_t> stale;
+    std::vector<uint64_t> siblings;  // Of our other paths, those that have yet to be admitted too.
     bool bystanders = false;
     for (const uint64_t key : keys) {
         const uint32_t node = host_.keys.maker(key, serial_);
         const bool live = std::ranges::any_of(routes_, [key](Route* each) { return each->uses_key(key); });
+        if (live && key != own && !holds(siblings, key)) siblings.push_back(key);
         if (node == 0 || live || holds(stale, key)) continue;
         if (node == self || in_doubt[node])
             stale.push_back(key);
@@ -161,7 +163,7 @@ Task<Outcome> Multipath::preempt(Route& route, NodeSet in_doubt, bool& aborted) 
         outcome = co_await route.reserve(ReserveAction::preempt, own, 0);
         recheck_routes(&route);
     } else if (outcome.ok() && !aborted && bystanders && in_doubt.any()) {
-        outcome = co_await spare_reset(route, own, inherited);
+        outcome = co_await spare_reset(route, own, inherited, siblings);
         aborted = outcome.ok();
         if (outcome.is(Severity::unsupported)) outcome = {};
     }
@@ -180,10 +182,10 @@ Task<Outcome> Multipath::abort_keys(Route& route, uint64_t own, const std::vecto
 
 // A reset would end other nodes' commands too. It is not needed if the array has PREEMPT AND ABORT: whoever
 // removed a key that is gone has then aborted its commands. `unsupported` if the array has not.
-Task<Outcome> Multipath::spare_reset(Route& route, uint64_t own, bool inherited) {
+Task<Outcome> Multipath::spare_reset(Route& route, uint64_t own, bool inherited,
+                                     std::vector<uint64_t> siblings) {
     std::vector<uint64_t> keys;
-    for (const Route* other : routes_)
-        if (inherited && other != &route && other->key() != 0) keys.push_back(other->key());
+    if (inherited) keys = std::move(siblings);
     // To preempt a key that nobody has is a conflict, which is answer enough.
     keys.push_back(inherited ? own : new_key());
     const Outcome outcome = co_await abort_keys(route, own, keys);
