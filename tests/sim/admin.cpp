@@ -165,7 +165,7 @@ void Admin::abandon(uint32_t node) {
     site_.etcd.write_record(record);
     // Its disk may have had the only record of the latest reservations.
     if (!record.published && (other == nullptr || other->condition == group::Condition::abandoned))
- site_.hosts.forgive_reservations();
+        site_.hosts.forgive_reservations();
 }
 
 void Admin::replace(uint32_t node) {

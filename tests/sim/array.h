@@ -35,8 +35,8 @@ private:
 
 struct Login {
     ArrayPath* path = nullptr;
-    uint64_t port = 0;    // What a registration belongs to.
-    uint32_t aborts = 0;  // Each ends the commands that the disk holds for it.
+    uint64_t port = 0;      // What a registration belongs to.
+    uint32_t aborts = 0;    // Each ends the commands that the disk holds for it.
     uint8_t attention = 0;  // The code of the one that is pending.
     bool closed_by_node = false;
     bool ended_by_array = false;

@@ -64,12 +64,14 @@ uint64_t ArrayPath::expect(Answered answered) {
 }
 
 void ArrayPath::answer(uint64_t number, const Outcome& outcome, Action first) {
-    cross([this, number, outcome, first = std::move(first)] {
-        process_.post([this, number, outcome, first] {
-            if (first && expected_.contains(number)) first();
-            end(number, outcome);
- });
- }, false);
+    cross(
+        [this, number, outcome, first = std::move(first)] {
+            process_.post([this, number, outcome, first] {
+                if (first && expected_.contains(number)) first();
+                end(number, outcome);
+            });
+        },
+        false);
 }
 
 void ArrayPath::end(uint64_t number, const Outcome& outcome) {
@@ -98,9 +100,9 @@ Task<Outcome> ArrayPath::ask_once(AtDisk at_disk, bool in_order) {
         outcome = answered;
         process_.shard.run_queue().sched_async(entry, resume);
     });
-    cross([this, number, login = login_, at_disk] {
-        answer(number, login->ended_by_array || login->replaced ? lost : at_disk(*login));
- }, in_order);
+    cross([this, number, login = login_,
+           at_disk] { answer(number, login->ended_by_array || login->replaced ? lost : at_disk(*login)); },
+          in_order);
     Timer deadline(process_.shard);
     deadline.start(array_.plan.timeouts.io, [this, number] { end(number, lost); });
     co_await backend::until_called([&resume](Callback then) { resume = then; });
@@ -144,9 +146,7 @@ Task<Outcome> ArrayPath::identify(backend::DiskInfo& info) {
     });
 }
 
-Task<Outcome> ArrayPath::check() {
-    return ask_once(take_attention);
-}
+Task<Outcome> ArrayPath::check() { return ask_once(take_attention); }
 
 // A file's lock is free once the writes of a process that has died have ended.
 Task<Outcome> ArrayPath::outlast(uint32_t /*node*/) {
@@ -214,22 +214,26 @@ Outcome ArrayPath::change_reservation(Login& login, ReserveAction action, uint64
 }
 
 Task<Outcome> ArrayPath::reset() {
-    return ask_once([this](Login&) {
-        say("{}: node {} resets it", disk_.wwid, process_.node);
-        for (Login& login : disk_.logins) {
-            ++login.aborts;
-            login.attention = was_reset;
- }
- return Outcome{};
- }, false);
+    return ask_once(
+        [this](Login&) {
+            say("{}: node {} resets it", disk_.wwid, process_.node);
+            for (Login& login : disk_.logins) {
+                ++login.aborts;
+                login.attention = was_reset;
+            }
+            return Outcome{};
+        },
+        false);
 }
 
 Task<Outcome> ArrayPath::abort_own() {
-    return ask_once([this](Login& login) {
-        say("{}: node {} aborts the commands of port {}", disk_.wwid, process_.node, login.port);
-        ++login.aborts;
-        return Outcome{};
-    }, false);
+    return ask_once(
+        [this](Login& login) {
+            say("{}: node {} aborts the commands of port {}", disk_.wwid, process_.node, login.port);
+            ++login.aborts;
+            return Outcome{};
+        },
+        false);
 }
 
 void ArrayPath::submit(Command& command) {
@@ -263,9 +267,9 @@ void ArrayPath::arrive(const std::shared_ptr<Transfer>& transfer) {
     }
     Nanos delay = between(0, array_.plan.array_delay + array_.extra_delay);
     if (writes && one_in(array_.lag_odds)) {
- delay = spread(array_.plan.lease / 2, 8 * array_.plan.lease);
- array_.on_write_held(process_.node);
-}
+        delay = spread(array_.plan.lease / 2, 8 * array_.plan.lease);
+        array_.on_write_held(process_.node);
+    }
     after(delay, [this, transfer, writes, aborts = login.aborts] {
         if (transfer->login.aborts == aborts && !transfer->login.ended_by_array) return execute(transfer);
         if (writes) aborted_write();

@@ -28,7 +28,8 @@ void HostCommand::give_up() {
     History::Write& write = (order.changes_data() ? model_.sectors : model_.reservations).writes[write_];
     if (write.acknowledged != never || write.given_up != never) return;
     write.given_up = next_tick();
-    if (order.changes_data() && result != Result::conflict && one_in(2)) site_.hosts.try_again(session_.path ^ 1, order);
+    if (order.changes_data() && result != Result::conflict && one_in(2))
+        site_.hosts.try_again(session_.path ^ 1, order);
 }
 
 void HostCommand::judge() {

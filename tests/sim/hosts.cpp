@@ -48,8 +48,8 @@ void Hosts::close(Session& session) {
         if (!session.commands.empty() || session.managing > 0)
             fail("a login was closed before its commands had ended");
         // The host takes the end of its logout for the end of its commands.
- for (HostCommand* command : session.dropped) command->give_up();
- sessions_[session.path] = nullptr;
+        for (HostCommand* command : session.dropped) command->give_up();
+        sessions_[session.path] = nullptr;
         after(spread(100 * microsecond, second), [this, path = session.path] { log_in(path); });
         const uint32_t place = place_of(session.process.node);
         if (logged_out_[place] && sessions_[session.path ^ 2] == nullptr)

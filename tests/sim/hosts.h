@@ -25,7 +25,8 @@ public:
     // Sends it until it is answered with something other than an error, and lets the world run meanwhile.
     void insist(uint32_t path, const Order& order);
 
-    // As dm-multipath would, at once and down the other path. The data is new, so the first try shows if it lands last.
+    // As dm-multipath would, at once and down the other path. The data is new, so the first try shows if it
+    // lands last.
     void try_again(uint32_t path, const Order& order);
 
     // These pick their victims.

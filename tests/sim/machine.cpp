@@ -23,7 +23,8 @@ Machine::Machine(Site& site, uint32_t node_id, const std::string& folder)
     : id(node_id),
       site_(site),
       memory_path_(fmt::format("{}/{}.cache", folder, id)),
-      dump_path_(fmt::format("{}/{}.dump", folder, id)), old_dump_path_(dump_path_ + ".kept") {}
+      dump_path_(fmt::format("{}/{}.dump", folder, id)),
+      old_dump_path_(dump_path_ + ".kept") {}
 
 void Machine::wipe() {
     for (const std::string& path : {memory_path_, dump_path_, old_dump_path_}) unlink(path.c_str());

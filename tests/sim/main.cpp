@@ -36,7 +36,7 @@ constexpr std::string_view usage = R"(usage: tools/sim [OPTION...]
 
 constexpr rlimit max_cpu_seconds{20, 21};
 constexpr rlimit max_data_bytes{4UL << 30, 4UL << 30};  // Each start of a node reserves 70 MB.
-constexpr bool sanitized = SVC_SANITIZED;  // Then it reserves terabytes.
+constexpr bool sanitized = SVC_SANITIZED;               // Then it reserves terabytes.
 volatile std::sig_atomic_t interrupted = 0;
 
 struct Options {
@@ -111,7 +111,6 @@ public:
           jobs_(options.jobs) {
         if (mkdtemp(folder_.data()) == nullptr)
             throw Error("cannot make {} ({})\n", folder_, errno_text(errno));
-        
     }
     ~Runner() { std::filesystem::remove_all(folder_); }
 

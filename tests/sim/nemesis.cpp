@@ -4,7 +4,6 @@
 
 namespace svc::sim {
 
-
 enum class Fault : uint8_t {
     // No command may fail for these.
     create,
@@ -80,7 +79,7 @@ const std::array<Counter, static_cast<size_t>(Fault::count)> counters{{
     {"faults", "node cut off from partner and etcd"},
     {"faults", "array errors"},
     {"commands of an admin", "recovervdisk, if it is needed"},
-{"faults", "machine replaced by a new one"},
+    {"faults", "machine replaced by a new one"},
     {"faults", "array slow"},
     {"faults", "array holds writes for seconds"},
     {"faults", "cable cut"},
@@ -96,13 +95,17 @@ uint32_t any_node() { return one_of({1U, 2U}); }
 }  // namespace
 
 Nemesis::Nemesis(Site& site)
-    : site_(site), follow_up_odds_(one_of({0, 4, 12, 40})), damage_odds_(one_of({0, 0, 2})), impatience_odds_(one_of({0, 1, 4})) {
+    : site_(site),
+      follow_up_odds_(one_of({0, 4, 12, 40})),
+      damage_odds_(one_of({0, 0, 2})),
+      impatience_odds_(one_of({0, 1, 4})) {
     const bool files = site.plan.disks == Plan::Disks::files;
     const Fault end = one_in(12) ? Fault::crash_with_memory : files ? Fault::array_slow : Fault::count;
     // A few kinds, each many times, go deeper than all of them at once.
     for (int64_t kinds = spread(2, 24); kinds > 0; --kinds)
         chosen_.push_back(static_cast<Fault>(below(static_cast<uint8_t>(end))));
-    if (end == Fault::count && one_in(3)) chosen_.push_back(one_of({Fault::late_writes, Fault::all_cables_stalled}));
+    if (end == Fault::count && one_in(3))
+        chosen_.push_back(one_of({Fault::late_writes, Fault::all_cables_stalled}));
     site.array.on_write_held = [this](uint32_t node) { on_write_held(node); };
     site.array.on_unstable_write = [this] {
         if (!active_ || !one_in(4)) return;
@@ -162,8 +165,10 @@ void Nemesis::on_write_held(uint32_t node) {
     if (now() < next_desertion_) return;
     next_desertion_ = now() + 4 * site_.plan.lease;
     after(spread(microsecond, site_.plan.lease), [this, node] {
-        strike(one_of({Fault::crash_with_memory, Fault::crash_with_nothing, Fault::crash_with_dump, Fault::isolation,
-                       Fault::freeze, Fault::stop, Fault::prefer, Fault::move, Fault::remove}), node);
+        strike(
+            one_of({Fault::crash_with_memory, Fault::crash_with_nothing, Fault::crash_with_dump,
+                    Fault::isolation, Fault::freeze, Fault::stop, Fault::prefer, Fault::move, Fault::remove}),
+            node);
         site_.hosts.burst(24, 3 * site_.plan.lease);
     });
 }
@@ -184,7 +189,8 @@ void Nemesis::strike(Fault fault, uint32_t node) {
 
     if (fault >= Fault::crash_with_memory && one_in(impatience_odds_)) {
         for (int i = 0; i < 3; ++i)
-            after(spread(microsecond, time), [this] { one_in(3) ? site_.hosts.log_out() : site_.hosts.abort_something(); });
+            after(spread(microsecond, time),
+                  [this] { one_in(3) ? site_.hosts.log_out() : site_.hosts.abort_something(); });
     }
 
     switch (fault) {
@@ -195,9 +201,9 @@ void Nemesis::strike(Fault fault, uint32_t node) {
         case Fault::prefer: return site_.admin.change_preferred_node();
         case Fault::recover: site_.admin.recover_vdisks(); return site_.admin.abandon(node);
         case Fault::replace:
- crash(node, Remains::nothing, time);
- return after(below(time), [this, node] { site_.admin.replace(node); });
- case Fault::abort:
+            crash(node, Remains::nothing, time);
+            return after(below(time), [this, node] { site_.admin.replace(node); });
+        case Fault::abort:
             for (int i = 0; i < 6; ++i)
                 after(spread(microsecond, time), [this] { site_.hosts.abort_something(); });
             return;
@@ -250,7 +256,7 @@ void Nemesis::strike(Fault fault, uint32_t node) {
         case Fault::all_cables_stalled:
             for (uint32_t cable = 0; cable < plan.cables; ++cable)
                 set_cable(node, cable, Cable::State::stalled, 3 * time);
-            
+
             return;
         case Fault::array_power_cut: return site_.array.lose_power(one_in(2));
         case Fault::count: break;

@@ -13,7 +13,9 @@ const Counter restarted("rare paths", "a deposed node started itself again");
 const Counter fenced_some("rare paths", "a handover had to fence an unsettled mdisk");
 
 // An admin may change it between starts, and on one node only.
-Nanos lease_setting(const Plan& plan) { return plan.mixed_leases ? one_of({plan.lease / 3, plan.lease, 2 * plan.lease}) : plan.lease; }
+Nanos lease_setting(const Plan& plan) {
+    return plan.mixed_leases ? one_of({plan.lease / 3, plan.lease, 2 * plan.lease}) : plan.lease;
+}
 
 }  // namespace
 
@@ -78,12 +80,12 @@ void Node::stop(std::function<void(bool)> done) {
             [done](bool spare) { after(spread(microsecond, 50 * millisecond), [=] { done(spare); }); });
     };
     after(stop_patience, [this, done] {
- if (machine_.node != this) return;
- stop_gave_up();
- done(false);
- });
+        if (machine_.node != this) return;
+        stop_gave_up();
+        done(false);
+    });
     process.post([this, leave] {
- member->hand_over([this, leave] {
+        member->hand_over([this, leave] {
             logging_out_ = true;
             site_.hosts.log_out_of(machine_.id, [this, leave] { process.post(leave); });
         });

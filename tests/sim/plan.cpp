@@ -31,7 +31,8 @@ Plan Plan::draw() {
     plan.timeouts = {.io = patience, .no_path = 3 * patience, .probe = 2 * second};
 
     // A slow array leaves pages dirty for a join to send.
-    plan.array_delay = spread(50 * microsecond, plan.disks == Disks::files ? 10 * millisecond : 80 * millisecond);
+    plan.array_delay =
+        spread(50 * microsecond, plan.disks == Disks::files ? 10 * millisecond : 80 * millisecond);
     plan.link_delay = spread(10 * microsecond, 5 * millisecond);
     plan.etcd_delay = spread(500 * microsecond, 20 * millisecond);
     plan.configuration_delay = spread(millisecond, 3 * second);

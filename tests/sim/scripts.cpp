@@ -79,7 +79,8 @@ void failover_in_time(const std::string& folder) {
     else
         site.machine(owner).crash(one_of({Remains::memory, Remains::nothing}));
     site.hosts.insist(path_to(partner_of(owner)), {Kind::read, 1, 0, 8});
-    if (now() - failed_at > plan.lease * 3 / 2 + second) fail("the failover took {} ms", (now() - failed_at) / millisecond);
+    if (now() - failed_at > plan.lease * 3 / 2 + second)
+        fail("the failover took {} ms", (now() - failed_at) / millisecond);
     site.machine(owner).start();
     trial.finish();
 }
@@ -105,8 +106,34 @@ void writes_outlive_their_node(const std::string& folder) {
     trial.finish();
 }
 
+// A new login had replaced the old key of its port, but was not yet in use, so the fence passed that port
+// over.
+void restart_by_the_same_ports(const std::string& folder) {
+    Plan plan = Plan::draw();
+    plan.disks = Plan::Disks::scsi;
+    plan.keeps_ports = true;
+    plan.cables = 2;
+    Trial& trial = begin(folder, plan);
+    Site& site = trial.site;
+    const uint32_t owner = owner_of_first(site);
+    site.healthy = false;
+    site.hosts.insist(path_to(owner), {Kind::write_fua, 1, 0, 128});
+    site.array.lag_odds = 1;
+    for (uint32_t sector = 0; sector < 128; sector += 32)
+        site.hosts.send(path_to(owner), {Kind::write_fua, 1, sector, 8});
+    run_for(plan.lease / 4);
+    site.array.lag_odds = 0;
+    for (Machine& machine : site.machines) machine.crash(Remains::memory);
+    site.machine(owner).start();
+    site.hosts.insist(path_to(owner), {Kind::write_fua, 1, 0, 128});
+    run_for(8 * plan.lease);
+    site.machine(partner_of(owner)).start();
+    trial.finish();
+}
+
 constexpr std::array all{Script{"random", random_faults},
                          Script{"forwarder_dies_during_a_save", forwarder_dies_during_a_save},
+                         Script{"restart_by_the_same_ports", restart_by_the_same_ports},
                          Script{"rolling_restart", rolling_restart},
                          Script{"failover_in_time", failover_in_time},
                          Script{"writes_outlive_their_node", writes_outlive_their_node}};

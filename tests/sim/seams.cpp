@@ -26,7 +26,8 @@ void log::write(Level /*level*/, fmt::string_view format, fmt::format_args argum
 
 #if !SVC_SANITIZED
 // Freed memory is spoilt, so that most uses of it fail at once.
-void operator delete(void* block) noexcept {  // NOLINT(misc-new-delete-overloads,cert-dcl54-cpp): `new` is malloc.
+void operator delete(
+    void* block) noexcept {  // NOLINT(misc-new-delete-overloads,cert-dcl54-cpp): `new` is malloc.
     static void* (*const volatile spoil)(void*, int, size_t) = std::memset;  // Or it would be optimized away.
     if (block != nullptr) spoil(block, 0xdb, std::min<size_t>(malloc_usable_size(block), 4096));
     std::free(block);

@@ -12,7 +12,8 @@ public:
     Trial(const Plan& plan, const std::string& folder);
 
     void run_faults();
-    // As an admin would, it recovers vdisks meanwhile, and gives up the cache of a node that is gone for good.
+    // As an admin would, it recovers vdisks meanwhile, and gives up the cache of a node that is gone for
+    // good.
     void await_rest();
     // With no fault in force, waits until all is well again, and checks all that there is to check.
     void finish();
@@ -21,7 +22,7 @@ public:
 
 private:
     void await(const char* what, const std::function<bool()>& condition);
-    
+
     void lose_a_node();
     void check_service();
     void check_pools();
