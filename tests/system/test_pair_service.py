@@ -131,7 +131,7 @@ def test_a_vdisk_moves_within_its_group_and_to_another(make_cluster):
 
 
 def test_eight_nodes_allocate_from_one_pool_at_once(make_cluster):
-    cluster = make_cluster(8, lease=NO_FAILOVER, cache_mib=8, mdisk_mib=208)
+    cluster = make_cluster(8, lease=NO_FAILOVER, cache_mib=8, mdisk_mib=144)
     nodes = cluster.nodes
     nodes[0].svcctl("mkmdiskgrp -name pool0 -ext 16 -mdisk mdisk0:mdisk1")
     nodes[7].svcctl("mkhost -name host0 -iscsiname", HOST_IQN)
