@@ -245,6 +245,14 @@ uint32_t choose_node(const Job& job, const Arguments& arguments) {
 }
 
 bool abandon_absent_nodes(Job& job, uint32_t io_group) {
+    for (const NodeInfo& node : job.nodes_in(io_group)) {
+        try {
+            if (node.present && node.id != job.node_id())
+                job.ask(node.id, {Question::Topic::standing}, question_patience);
+        } catch (const Error&) {
+            continue;  // One that has just died was still present, and the question has waited that out.
+        }
+    }
     while (job.cluster() != nullptr) {
         const group::View view = read_record(job, io_group);
         const std::vector<NodeInfo> nodes = job.nodes_in(io_group);
