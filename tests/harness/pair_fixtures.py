@@ -18,6 +18,7 @@ from harness.workload import Mix, Workload
 
 SMALL_COMMANDS = Mix(sizes=(1, 8, 8, 64, 256))
 NO_FAILOVER = "30s"  # A lease that no stall of the machine outlasts.
+SHORT_LEASE = "1s"  # For tests that need a pair only for a moment, and then wait out leases.
 DIRTY_SECTORS = 512
 
 
@@ -60,7 +61,7 @@ class PairVolume:
 
     @contextmanager
     def load(
-        self, *nodes: Node, mix: Mix = SMALL_COMMANDS, think_seconds: float = 0.005, **options: Any
+        self, *nodes: Node, mix: Mix = SMALL_COMMANDS, think_seconds: float = 0.01, **options: Any
     ) -> Iterator[Workload]:
         """Verified I/O that must see no error, from four threads. Two try the nodes in order, and two in reverse."""
         paths = self.cluster.paths(*nodes)

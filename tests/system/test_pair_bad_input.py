@@ -3,9 +3,10 @@
 import contextlib
 import random
 import socket
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from harness.pair_fixtures import NO_FAILOVER, PairVolume, unplug, verify_on_array
-from harness.workload import Mix
+from harness.system import wait_until
 
 MAGIC = b"SVCL"
 VERSION_AT, PROOF_AT = 4, 39  # From the magic; see drivers/fabric/handshake.h.
@@ -114,14 +115,15 @@ def test_a_partner_with_a_smaller_cache_holds_all_that_is_acknowledged(make_clus
     large, small = cluster.nodes
     small.config["cache"]["size"] = "8MiB"
     cluster.start()
-    volume = PairVolume(cluster, large, mib=32)
-    cluster.cables[large].set_rate(10)  # So the writes outrun the array, and fill what the partner can hold.
-    with volume.load(mix=Mix(read=5, fua=0, unmap=0, flush=0, sizes=(8, 2048))) as load:
-        load.wait_for(100)
-        assert large.vdisk()["fast_write_state"] == "not_empty"
+    volume = PairVolume(cluster, large, mib=12)
+    cluster.cables[large].stall()  # So the writes fill what the partner can hold, and then wait.
+    with volume.host() as host, ThreadPoolExecutor() as threads:
+        writing = threads.submit(volume.oracle.fill, host, step=256)
+        wait_until(lambda: host.served.total() >= 8, "a MiB of writes")
+        assert not wait([writing], timeout=1).done, "it acknowledged more than its partner can hold"
         cluster.kill(large)
         unplug(cluster, large)
-        cluster.cables[large].set_rate(0)
-        volume.verify(small)
-        cluster.start(large)
+        writing.result()
+    volume.verify(small)
+    cluster.start(large)
     verify_on_array(cluster, volume)

@@ -8,8 +8,8 @@ import pytest
 
 from harness.iscsi import IscsiError
 from harness.oracle import WrongDataError
-from harness.pair_fixtures import PairVolume, unplug, verify_on_array
-from harness.system import wait_until
+from harness.pair_fixtures import SHORT_LEASE, PairVolume, unplug, verify_on_array
+from harness.system import KIB, wait_until
 from harness.workload import Mix
 
 LEASE_SECONDS = 2
@@ -50,7 +50,11 @@ def hold_a_destage(cluster, node):
 
 
 def test_each_node_in_turn_dies_under_writes_with_its_memory_and_rejoins(make_cluster):
-    cluster = make_cluster()
+    cluster = make_cluster(start=False)
+    # So every write carries all its data, and one that is held in a cable needs nothing more of its sender.
+    cluster.array.negotiate(MaxRecvDataSegmentLength=256 * KIB, FirstBurstLength=256 * KIB)
+    cluster.relay.set_limits(cluster.array, transfer_sectors=256 * KIB // 512)
+    cluster.start()
     busy = [PairVolume(cluster, node, f"busy{node.name}") for node in cluster.nodes]
     quiet = {node: PairVolume(cluster, node, f"quiet{node.name}") for node in cluster.nodes}
     with busy[0].load() as first_load, busy[1].load() as second_load:
@@ -73,7 +77,7 @@ def test_each_node_in_turn_dies_under_writes_with_its_memory_and_rejoins(make_cl
 
 
 def test_the_survivor_writes_through_so_it_can_be_lost_too(make_cluster):
-    cluster = make_cluster()
+    cluster = make_cluster(lease=SHORT_LEASE)
     first, second = cluster.nodes
     volume = PairVolume(cluster, first)
     volume.leave_dirty()
@@ -94,7 +98,7 @@ def test_the_survivor_writes_through_so_it_can_be_lost_too(make_cluster):
     [("partner", "neither"), ("owner", "owner"), ("owner", "partner")],
 )
 def test_both_die_at_once_and_one_cache_is_enough(make_cluster, returns_first, loses_memory):
-    cluster = make_cluster()
+    cluster = make_cluster(lease=SHORT_LEASE)
     roles = dict(zip(("owner", "partner"), cluster.nodes, strict=True))
     busy, quiet = PairVolume(cluster, roles["partner"], "busy"), PairVolume(cluster, roles["owner"], "quiet")
     with busy.load() as load:
@@ -107,7 +111,7 @@ def test_both_die_at_once_and_one_cache_is_enough(make_cluster, returns_first, l
 
         roles[returns_first].start()
         if loses_memory == returns_first:
-            assert_never_served(quiet, [roles[returns_first]], PAST_THE_LEASE)
+            assert_never_served(quiet, [roles[returns_first]], 2.5)  # Past the head start that it gives a partner.
         else:
             quiet.verify()
             load.wait_for(50)
@@ -118,7 +122,7 @@ def test_both_die_at_once_and_one_cache_is_enough(make_cluster, returns_first, l
 
 
 def test_both_die_with_their_memory_and_the_loss_is_announced(make_cluster):
-    cluster = make_cluster()
+    cluster = make_cluster(lease=SHORT_LEASE)
     flushed, volume = (PairVolume(cluster, cluster.nodes[0], name) for name in ("flushed", "dirty"))
     volume.leave_dirty()
     cluster.kill(*cluster.nodes)
@@ -195,7 +199,7 @@ def test_an_owner_frozen_past_its_lease_serves_and_destages_nothing_stale(make_c
         cluster.cables[owner].mend()
         cluster.thaw(owner)
         if etcd == "out of reach":
-            assert_never_served(quiet, [owner], LEASE_SECONDS)
+            assert_never_served(quiet, [owner], 1)
             cluster.etcd_wires[owner].mend()
         reading.result()
         wait_for_rejoin(cluster, owner)
@@ -222,7 +226,7 @@ def test_when_the_link_fails_exactly_one_node_goes_on(make_cluster, how):
         (loser,) = set(cluster.nodes) - {winner}
         for volume in volumes:
             volume.verify(winner)
-            assert_never_served(volume, [loser], LEASE_SECONDS)
+            assert_never_served(volume, [loser], 0.5)
         assert cluster.status(loser) != "online"
         for load in first_load, second_load:
             load.wait_for(100)

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from harness.iscsi import ScsiError
-from harness.pair_fixtures import PairVolume, unplug, verify_on_array
+from harness.pair_fixtures import SHORT_LEASE, PairVolume, unplug, verify_on_array
 from harness.system import wait_until
 
 either_order = pytest.mark.parametrize("order", [1, -1], ids=["the owner returns first", "its partner does"])
@@ -13,7 +13,7 @@ either_order = pytest.mark.parametrize("order", [1, -1], ids=["the owner returns
 
 @pytest.fixture
 def cluster(make_cluster):
-    return make_cluster(ups=True)
+    return make_cluster(ups=True, lease=SHORT_LEASE)
 
 
 def volume_on_the_array(cluster):

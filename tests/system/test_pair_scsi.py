@@ -4,8 +4,6 @@ import re
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from harness.iscsi import HOST_IQN, RESERVATION_CONFLICT, ScsiError
 from harness.pair_fixtures import NO_FAILOVER, PairVolume
 from harness.system import run, wait_until
@@ -214,17 +212,17 @@ def test_compare_and_write_is_atomic_across_both_nodes_while_the_vdisk_moves(mak
         assert int.from_bytes(session.read(1, 1), "big") == steps
 
 
-@pytest.mark.parametrize("order", [1, -1], ids=["the owner's first", "the partner's first"])
-def test_libiscsi_passes_its_multipath_tests_with_a_path_to_each_node(make_cluster, order):
+def test_libiscsi_passes_its_multipath_tests_with_a_path_to_each_node(make_cluster):
     cluster = make_cluster(lease=NO_FAILOVER)
-    initiators = HOST_IQN, f"{HOST_IQN}-2"
-    lun = cluster.nodes[0].provision(mib=16, options="-node node1", host_options=f"-iscsiname {','.join(initiators)}")
-    urls = [path.url(lun) for path in cluster.paths()[::order]]
-    done = run(
-        ["iscsi-test-cu", "--dataloss", "-v", "-i", initiators[0], "-I", initiators[1], "-t", "ALL.MultipathIO", *urls]
-    )
-    print(done.stdout, done.stderr)
-    tests = done.stdout.split("  Test: ")[1:]
-    assert len(tests) == 4
-    assert [test for test in tests if "[SKIPPED]" in test or not re.search(r"(\.\.\.|^)passed", test, re.M)] == []
-    assert done.returncode == 0
+    one, two = HOST_IQN, f"{HOST_IQN}-2"
+    lun = cluster.nodes[0].provision(mib=16, options="-node node1", host_options=f"-iscsiname {one},{two}")
+    urls = [path.url(lun) for path in cluster.paths()]
+    for order in urls, urls[::-1]:
+        with cluster.paths()[0].login(lun) as session:
+            session.write(256, bytes(512))  # CompareAndWrite zeroes 256 blocks, and expects zeros in 257.
+        done = run(["iscsi-test-cu", "--dataloss", "-v", "-i", one, "-I", two, "-t", "ALL.MultipathIO", *order])
+        print(done.stdout, done.stderr)
+        tests = done.stdout.split("  Test: ")[1:]
+        assert len(tests) == 4
+        assert [test for test in tests if "[SKIPPED]" in test or not re.search(r"(\.\.\.|^)passed", test, re.M)] == []
+        assert done.returncode == 0
