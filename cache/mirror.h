@@ -57,6 +57,8 @@ public:
     void discard_copies();
     uint64_t copies_of(uint64_t vdisk) const { return copies_.count_of(vdisk); }
 
+    uint32_t held_frames() const { return copies_.frames() + static_cast<uint32_t>(damaged_.size()); }
+
     // The frames that this cache gives to a partner.
     uint32_t capacity() const;
     // A pairing begins, in write-through. No copy may be left, as the partner would not get it.
@@ -82,7 +84,6 @@ private:
     using Event = MirrorTable::Event;
 
     bool connected() const { return !machine_.in(State::alone) && !machine_.in(State::detached); }
-    uint32_t held_frames() const { return copies_.frames() + static_cast<uint32_t>(damaged_.size()); }
     uint32_t divide_frames(uint32_t stuck_pages);
     void on_copies_adopted();
     void apply_write_back();

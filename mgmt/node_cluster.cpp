@@ -161,7 +161,7 @@ bool Node::wait_while_progressing(Pending& pending) {
     while (!pending.wait_for(std::chrono::milliseconds(500))) {
         uint64_t left = 0;
         shard_.reactor().call([&] {
-            left = storage_->cache().busy_pages();
+            left = storage_->cache().dirty_pages() + storage_->cache().mirror().held_frames();
             for (const auto& [serial, held] : reconciler_->vdisks())
                 left += group_->owner_of(serial) == id_ ? 1 : 0;
         });

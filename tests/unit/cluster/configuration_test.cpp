@@ -175,7 +175,8 @@ TEST_CASE_METHOD(TwoNodes, "a node answers questions, and leaves nothing of them
 TEST_CASE_METHOD(TwoNodes, "the arbiter swaps a record and its states together") {
     const group::View first = one.read().value();
     CHECK(first.record == group::Record{});
-    const group::Record record{3, {{1, UINT64_MAX, group::Condition::damaged}}, false, true, true, second};
+    const group::Record record{3,     {{1, UINT64_MAX, group::Condition::damaged}}, false, true, true, true,
+                               second};
     const std::vector<std::byte> state(60'000, std::byte{0xfe});
     CHECK(one.propose(first.revision, record, {{1, state}, {2, state}}));
     CHECK(!two.propose(first.revision, {}, {{3, state}}));
