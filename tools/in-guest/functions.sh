@@ -101,7 +101,7 @@ log_out_everywhere() {
     if pidof -q multipathd; then
         udevadm settle
         multipath -F
-        multipathd shutdown
+        multipathd shutdown || true # It may exit before it has answered.
     fi
     iscsi_logout
     srp_logout
