@@ -306,7 +306,7 @@ void ArrayPath::land(const Transfer& transfer, bool whole) {
         transfer.words.empty() ? 0 : transfer.words[0], orphan ? ", late" : "", stable ? "" : ", not stably");
     if (orphan) late_write();
     if (!stable) array_.on_unstable_write();
-    if (transfer.vdisk != 0) array_.oracle.check_writer(transfer.vdisk, process_, transfer.sent);
+    if (transfer.vdisk != 0) array_.oracle.check_writer(transfer.vdisk, disk_.wwid, process_, transfer.sent);
     const uint64_t filler = transfer.kind == Command::Kind::zero ? 0 : discarded;
     for (uint64_t i = 0; i < transfer.sectors; ++i) {
         if (!whole && one_in(2)) continue;

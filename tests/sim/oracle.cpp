@@ -36,14 +36,14 @@ Model& Oracle::add(uint64_t serial) {
     return models_[serial];
 }
 
-void Oracle::check_writer(uint64_t vdisk, const Process& writer, Nanos sent) {
+void Oracle::check_writer(uint64_t vdisk, const std::string& wwid, const Process& writer, Nanos sent) {
     Model& model = of(vdisk);
     if (model.released) fail("late write: node {} wrote to vdisk {} after its release", writer.node, vdisk);
-    if (model.last_writer != &writer && sent < model.last_write_sent)
+    Model::Writer& last = model.last_writers[wwid];
+    if (last.process != &writer && sent < last.sent)
         fail("two writers: node {}'s write to vdisk {} landed after one that another process sent later",
              writer.node, vdisk);
-    model.last_writer = &writer;
-    model.last_write_sent = std::max(model.last_write_sent, sent);
+    last = {&writer, std::max(last.sent, sent)};
 }
 
 void Oracle::check_overwrite(uint64_t old_word, uint64_t new_word) const {

@@ -23,8 +23,12 @@ struct Model {
     std::set<std::pair<uint32_t, uint32_t>> swapped;  // Sectors and writes that a COMPARE AND WRITE replaced.
     bool released = false;                            // The group has said that it will not touch it again.
 
-    const Process* last_writer = nullptr;
-    Nanos last_write_sent = 0;
+    struct Writer {
+        const Process* process = nullptr;
+        Nanos sent = 0;
+    };
+    // Each disk is fenced by itself, so this is by WWID.
+    std::map<std::string, Writer> last_writers;
 };
 
 class Oracle {
@@ -33,7 +37,7 @@ public:
     Model& of(uint64_t serial) { return models_.at(serial); }
 
     // For the array, as a write lands.
-    void check_writer(uint64_t vdisk, const Process& writer, Nanos sent);
+    void check_writer(uint64_t vdisk, const std::string& wwid, const Process& writer, Nanos sent);
     void check_overwrite(uint64_t old_word, uint64_t new_word) const;
 
     // Pages have been damaged, so the older ones that they replaced may be replayed.

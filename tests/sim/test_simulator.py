@@ -24,7 +24,7 @@ def test_no_seed_breaks_an_invariant(script):
         ("early_ack", ["unsafe"]),
         ("stale_destage", ["stale data", "not stable", "unsafe"]),
         ("no_fence", ["two writers", "older over newer", "late write"]),
-        ("lost_refund", ["leak"]),
+        ("lost_refund", ["leak", "no progress", "no service"]),
         ("no_lease", ["stale data", "stale reservation", "two writers", "unsafe"]),
     ],
 )
