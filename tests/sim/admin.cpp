@@ -150,7 +150,7 @@ void Admin::recover_vdisks() {
 }
 
 void Admin::abandon(uint32_t node) {
-    group::Record record = site_.etcd.record();
+    const group::Record& record = site_.etcd.record();
     const group::ListedCache* const gone = record.find(node);
     const group::ListedCache* const other = record.find(group::partner_of(node));
     if (site_.machine(node).up() || record.drained || gone == nullptr ||
@@ -161,21 +161,29 @@ void Admin::abandon(uint32_t node) {
         return;
     say("an admin gives up node {}'s cache", node);
     abandoned();
+    give_up(node);
+}
+
+void Admin::give_up(uint32_t node) {
+    group::Record record = site_.etcd.record();
     record.abandon(node);
     site_.etcd.write_record(record);
     // Its disk may have had the only record of the latest reservations.
-    if (!record.published && (other == nullptr || other->condition == group::Condition::abandoned))
+    const auto has_them = [this](const group::ListedCache& listed) {
+        return listed.condition != group::Condition::abandoned &&
+               !site_.machine(listed.node).wiped_caches.contains(listed.cache);
+    };
+    if (!record.published && !record.drained && std::ranges::none_of(record.caches, has_them))
         site_.hosts.forgive_reservations();
 }
 
 void Admin::replace(uint32_t node) {
-    group::Record record = site_.etcd.record();
+    const group::Record& record = site_.etcd.record();
     const group::ListedCache* const other = record.find(group::partner_of(node));
     const bool others_have_all = other != nullptr && other->condition != group::Condition::abandoned;
     if (site_.machine(node).up() || !(others_have_all || record.published || record.drained)) return;
     say("an admin replaces node {}", node);
-    record.abandon(node);
-    site_.etcd.write_record(record);
+    give_up(node);
     site_.machine(node).wipe();
 }
 

@@ -39,6 +39,7 @@ public:
 private:
     const VdiskRecord* pick(bool to_retire) const;
     void put(const VdiskRecord& record);
+    void give_up(uint32_t node);
 
     Site& site_;
     std::map<uint64_t, vdisk::Allocator> allocators_;

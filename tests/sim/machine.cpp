@@ -29,6 +29,7 @@ Machine::Machine(Site& site, uint32_t node_id, const std::string& folder)
 void Machine::wipe() {
     for (const std::string& path : {memory_path_, dump_path_, old_dump_path_}) unlink(path.c_str());
     has_cache_ = false;
+    wiped_caches.insert(cache_id_);
     cache_id_ = floor = 0;
     states.clear();
 }

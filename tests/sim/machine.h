@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
 #include "cache/cache_memory.h"
 #include "mgmt/group/arbiter.h"
@@ -43,6 +44,7 @@ public:
     size_t configuration = 0;  // The version that it has a copy of.
     group::States states;
     bool disk_fails = false;
+    std::set<uint64_t> wiped_caches;  // Those that went together with `states`.
 
 private:
     void damage_a_page();
