@@ -64,7 +64,8 @@ void GroupCustodian::watch() {
         detail_ = member_->detail();
         cluster_.publish(std::string(status_text(*standing_)), detail_);
     }
-    update(unpaired_, has_partner_ && standing_ == group::Standing::online && !member_->paired());
+    const bool serves = standing_ == group::Standing::online;
+    update(unpaired_, has_partner_ && !member_->paired() && (serves || unpaired_.raised));
     update(waiting_, standing_ == group::Standing::waiting);
     watch_timer_.start(watch_interval, [this] { watch(); });
 }

@@ -1,9 +1,10 @@
-"""Two nodes mirrored over verbs, under a host that has dm-multipath on SRP to both. etcd is in the guest too."""
+"""Two nodes mirrored over verbs, under a host that has dm-multipath on SRP to both. etcd and tgtd run there too."""
 
 import re
 
 import pytest
 
+from harness.arrays import Array
 from harness.cluster import Cluster
 from harness.etcd import Etcd
 from harness.guest import ADDRESS
@@ -77,7 +78,7 @@ class Host:
 @pytest.fixture(scope="module")
 def cluster(guest):
     parts = {"make_node": guest.node, "etcd": guest.create(Etcd, tick_ms=200), "transports": ("srp",)}
-    with Cluster(lease=LEASE, provider="verbs", mdisks=1, **parts) as cluster:
+    with Cluster(lease=LEASE, provider="verbs", array=guest.create(Array), mdisks=1, **parts) as cluster:
         yield cluster
         guest.sh("log_out_everywhere")  # While the nodes can still answer.
     guest.sh("rm -f /run/stop /run/status")

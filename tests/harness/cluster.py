@@ -31,6 +31,7 @@ class Cluster:
     """Made with etcd running and the nodes stopped: node1 and node2 in I/O group 0, and so on.
 
     The mdisks are files that all nodes share or, with `array`, LUNs that each reaches over a cable of its own.
+    An `Array` that is passed in, such as one in the guest, is reached with no cable.
     With `wires`, a `Wire` leads to each node's fabric port, and from each node to etcd.
     `options` are those of `make_node`. A node's `config` may be changed before any start.
     """
@@ -40,7 +41,7 @@ class Cluster:
         nodes: int = 2,
         *,
         lease: str = "1s",
-        array: bool = False,
+        array: bool | Array = False,
         mdisks: int = 2,
         mdisk_mib: int = 128,
         wires: bool = False,
@@ -61,9 +62,11 @@ class Cluster:
             self._parts = parts
             self.etcd = self._parts.enter_context(etcd or Etcd())
             self.etcd.start()
-            self.array = self._parts.enter_context(Array()) if array else None
-            if self.array:
+            self.array = self._parts.enter_context(Array() if array is True else array) if array else None
+            self._cabled = array is True
+            if self._cabled:
                 self.relay = self._parts.enter_context(Relay())
+            if self.array:
                 for _ in range(mdisks):
                     self.array.add_lun(mdisk_mib)
             for number in range(nodes):
@@ -90,9 +93,12 @@ class Cluster:
         config["fabric"] = {"listen": f"{address}:{port}", "provider": self._provider}
         config["cluster"] = {"name": "lab", "io_group": io_group, "lease": self.lease} | self.etcd.settings()
         if self.array:
-            cable = self.cables[node] = self.relay.cable(self.array)
+            url = self.array.url
+            if self._cabled:
+                self.cables[node] = self.relay.cable(self.array)
+                url = self.cables[node].url
             patient = {"probe_interval": "100ms", "io_timeout": "100s", "no_path_timeout": "100s"}
-            config["backend"] = {"paths": [cable.url(lun) for lun in self.array.files], **patient}
+            config["backend"] = {"paths": [url(lun) for lun in self.array.files], **patient}
         elif not holds_files:
             config["backend"]["paths"] = [str(self.nodes[0].directory / "*.img")]
         if self._wires:
