@@ -16,7 +16,7 @@ struct Node : PairedRig {
         : PairedRig(files, 1), disk(shard, disk_sectors, medium) {}
 
     Answer ask(Request request, cache::Volume* other = nullptr) {
-        const auto answer = std::make_shared<Answer::element_type>();
+        auto answer = std::make_shared<Answer::element_type>();
         request.done = [answer](Outcome outcome) { *answer = std::move(outcome); };
         start(other != nullptr ? *other : volume, std::move(request));
         return answer;
