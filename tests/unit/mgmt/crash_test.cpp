@@ -116,6 +116,8 @@ TEST_CASE("A command that is killed has happened wholly, or not at all and can b
         const bool happened = lab.configuration() != expected.before;
         ++(happened ? done : undone);
         if (!happened) lab(command);
+        // An image is drained before it is handed back, which a start does not wait for.
+        for (int tries = 0; tries < 6000 && lab.configuration() != expected.after; ++tries) usleep(10'000);
         REQUIRE(lab.configuration() == expected.after);
         REQUIRE(lab.labels() == expected.labels_after);
         REQUIRE(lab("lseventlog -message no -fixed no").empty());
