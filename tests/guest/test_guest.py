@@ -15,8 +15,9 @@ def test_a_failure_anywhere_in_a_script_is_reported(guest):
         guest.sh("(exit 3) | cat; true")
 
 
-def test_a_kernel_fault_is_reported(guest):
-    guest.sh("echo '<2>BUG: planted by a test' >/dev/kmsg")
-    wait_until(lambda: "planted by a test" in guest.kernel_log(), "the console to show it")
-    with pytest.raises(GuestError, match="planted by a test"):
+@pytest.mark.parametrize("fault", ["BUG: planted by a test", "WARNING: planted by a test"])
+def test_a_kernel_fault_is_reported(guest, fault):
+    guest.sh(f"echo '<2>{fault}' >/dev/kmsg")
+    wait_until(lambda: fault in guest.kernel_log(), "the console to show it")
+    with pytest.raises(GuestError, match=fault):
         guest.check_kernel()

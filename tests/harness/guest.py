@@ -21,7 +21,11 @@ ADDRESS = "192.0.2.1"
 COMMAND_SECONDS = 300.0
 ANSWER_SECONDS = 600.0
 LIFE_SECONDS = 3600
-KERNEL_FAULT = re.compile(r"\] (BUG:|Oops|WARNING:|kernel BUG|general protection fault|Kernel panic)")
+# One warning is let pass: mq-deadline's, that its debugging counters disagree when a disk is removed. The queue is
+# empty by then, so no command is owed a status.
+KERNEL_FAULT = re.compile(
+    r"\] (BUG:|Oops|WARNING:(?!.* dd_exit_sched\+)|kernel BUG|general protection fault|Kernel panic)"
+)
 
 T = TypeVar("T")
 
