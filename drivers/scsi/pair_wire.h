@@ -5,6 +5,7 @@
 #include "core/endian.h"
 #include "drivers/scsi/sense.h"
 #include "drivers/scsi/transport.h"
+#include "drivers/scsi/wire.h"
 
 namespace svc::scsi::wire {
 
@@ -140,14 +141,8 @@ struct Request {
     Le64 request;
 };
 
-template <class Field>
-constexpr Field little(uint64_t value) {
-    Field field{};
-    field.set(static_cast<decltype(field.get())>(value));
-    return field;
-}
-constexpr Le16 le16(uint64_t value) { return little<Le16>(value); }
-constexpr Le32 le32(uint64_t value) { return little<Le32>(value); }
-constexpr Le64 le64(uint64_t value) { return little<Le64>(value); }
+constexpr Le16 le16(uint64_t value) { return field_of<Le16>(value); }
+constexpr Le32 le32(uint64_t value) { return field_of<Le32>(value); }
+constexpr Le64 le64(uint64_t value) { return field_of<Le64>(value); }
 
 }  // namespace svc::scsi::wire
