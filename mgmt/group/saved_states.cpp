@@ -13,9 +13,10 @@ using Kind = Message::Kind;
 
 constexpr size_t max_state_bytes = 1 << 20;
 
-std::vector<std::byte> state_in(const States& states, uint64_t tenure) {
+const std::vector<std::byte>& state_in(const States& states, uint64_t tenure) {
+    static const std::vector<std::byte> none;
     const auto found = states.find(tenure);
-    return found == states.end() ? std::vector<std::byte>() : found->second;
+    return found == states.end() ? none : found->second;
 }
 
 }  // namespace
