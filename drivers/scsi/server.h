@@ -127,6 +127,9 @@ public:
     void map(uint64_t host_serial, uint32_t lun, uint64_t disk_serial);
     // The LUN is gone, and free for another disk, at once. Done when the host's tasks on it have ended.
     void unmap(uint64_t host_serial, uint32_t lun, Done done);
+    // A LUN whose disk is another shard's. It is listed by REPORT LUNS, and announced like any other.
+    void map_elsewhere(uint64_t host_serial, uint32_t lun);
+    void unmap_elsewhere(uint64_t host_serial, uint32_t lun);
 
     std::vector<Login> logins() const;
     std::vector<Login> logins(uint64_t host_serial) const;
