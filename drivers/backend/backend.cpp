@@ -151,7 +151,9 @@ struct Backend::Parts {
     Parts(Reactor& reactor, const BackendConfig& config)
         : machinery{reactor, config.timeouts, config.initiator_name, sharer_of(config)},
           registry(reactor.shard(), config.system_id, config.node_id, config.timeouts,
-                   sources_for(machinery, config.paths), config.lease) {}
+                   sources_for(machinery, config.paths), config.lease) {
+        registry.on_availability_changed = config.on_availability_changed;
+    }
 
     Detached stop(Callback done) {
         co_await sleep_for(machinery.reactor.shard(), 0);

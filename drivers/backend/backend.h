@@ -25,6 +25,9 @@ struct BackendConfig {
     // is `system_id` plus 1 to 8, and whatever changes a disk or its reservations waits while this is not
     // valid.
     Lease* lease = nullptr;
+    // Runs on the reactor's thread when some mdisk's `online()`, `sectors()` or `unmap_granularity_sectors()`
+    // may have changed. It runs often and from deep inside, so it must only schedule a look.
+    Callback on_availability_changed = [] {};
 };
 
 // For any thread. True if an entry of `paths` is a URL, and so must not be made absolute.

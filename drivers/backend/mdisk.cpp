@@ -2,6 +2,8 @@
 // and when it came (`sequence`). One that has failed in company is dated 0, and goes alone.
 #include "drivers/backend/mdisk.h"
 
+#include <tuple>
+
 namespace svc::backend {
 namespace {
 
@@ -21,6 +23,7 @@ std::pair<uint64_t, uint64_t> range_of(const BlockIo& io, uint32_t block_sectors
 Mdisk::Mdisk(RouteHost& host, MdiskPools& pools, const MdiskRecord& remembered)
     : record(remembered),
       multipath(host, *this, remembered.serial),
+      host_(host),
       shard_(host.shard),
       pools_(pools),
       queue_(shard_, pools.owners, [this] { schedule_dispatch(); }),
@@ -58,7 +61,12 @@ void Mdisk::adopt_limits() {
 }
 
 void Mdisk::on_paths_changed() {
+    const auto before = std::tuple(was_online_, sectors(), unmap_granularity_sectors());
     adopt_limits();
+    was_online_ = online();
+    // Every check of a healthy path comes here too, and must not wake anybody.
+    if (before != std::tuple(online(), sectors(), unmap_granularity_sectors()))
+        host_.on_availability_changed();
     if (online()) return;
     List<BlockIo> requests;
     queue_.take_all(requests);

@@ -52,12 +52,14 @@ private:
     void finish_piece(Command& command, Status status);
     void finish(BlockIo& io, Status status);
 
+    RouteHost& host_;
     Shard& shard_;
     MdiskPools& pools_;
     FairQueue queue_;
     Aligner aligner_;
     WaitEntry dispatch_entry_;
     Limits limits_;
+    bool was_online_ = false;
     bool zeroing_refused_ = false;
     std::string controller_;
     std::vector<uint64_t> disk_actuator_starts_;

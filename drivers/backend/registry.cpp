@@ -77,6 +77,7 @@ void Registry::set_record(Mdisk& mdisk, const MdiskRecord& record) {
         if (entry != last) by_identity_.erase(entry);
     }
     mdisk.record = record;
+    on_availability_changed();
     mdisk.multipath.trusts_by_name = nullptr;
     if (record.serial == 0) return;
     for (const std::string& name : names_of(record)) by_identity_.emplace(name, &mdisk);

@@ -43,6 +43,8 @@ public:
     Registry(Shard& home, uint64_t system_id, uint64_t node_id, const Timeouts& limits,
              std::vector<std::unique_ptr<PathSource>> sources, Lease* shared_under = nullptr);
 
+    using RouteHost::on_availability_changed;
+
     Mdisk& add(const MdiskRecord& record);
     void remove(uint64_t serial);
     Mdisk& mdisk(uint64_t serial) const;

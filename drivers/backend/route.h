@@ -63,6 +63,7 @@ public:
     const Keys keys;
     Lease* const lease;  // Null on a single node.
     std::map<std::string, LoadMeter> links;
+    Callback on_availability_changed = [] {};
 };
 
 class Route : public std::enable_shared_from_this<Route> {

@@ -65,6 +65,25 @@ TEST_CASE("A managed file is found by its label under any name, and returns by i
     CHECK(node.becomes(MdiskState::offline));
 }
 
+TEST_CASE("The back end tells when an mdisk comes and when it goes") {
+    const Folder folder;
+    const fs::path file = folder.make("a.img");
+    const MdiskRecord record = label_first(folder);
+    fs::rename(file, folder.path / "away");
+    Node node(folder, {record});
+    node.reactor.call([&] { node.availability_changes = 0; });
+    const auto is_told = [&](bool online) {
+        return node.eventually([&] {
+            return std::exchange(node.availability_changes, 0) > 0 &&
+                   node.backend.device(1).online() == online;
+        });
+    };
+    fs::rename(folder.path / "away", file);
+    REQUIRE(is_told(true));
+    fs::remove(file);
+    CHECK(is_told(false));
+}
+
 TEST_CASE("A copy of a managed file is not taken for it, unless the admin says so") {
     const Folder folder;
     const fs::path file = folder.make("b.img");

@@ -47,7 +47,8 @@ struct Node {
                             .node_id = system_id + std::max(number, 1U),
                             .paths = std::move(paths),
                             .timeouts = {.io = 100 * second, .no_path = no_path, .probe = 50 * millisecond},
-                            .lease = number > 0 ? &lease : nullptr}) {
+                            .lease = number > 0 ? &lease : nullptr,
+                            .on_availability_changed = [this] { ++availability_changes; }}) {
         for (const MdiskRecord& record : remembered) backend.add(record);
         thread = std::thread([this] { reactor.run(); });
         found = backend.rescan();
@@ -87,6 +88,7 @@ struct Node {
     Shard shard{clock, random, events};
     Reactor reactor{shard};
     Lease lease{shard};
+    uint32_t availability_changes = 0;
     Backend backend;
     std::thread thread;
     std::vector<MdiskRecord> found;
