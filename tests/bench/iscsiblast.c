@@ -17,7 +17,7 @@
 #include <unistd.h>
 
 static const char usage[] =
-    "usage: iscsiblast [OPTION]... iscsi://IP:PORT/IQN/LUN|limit read|write BYTES DEPTH SECONDS\n"
+    "usage: iscsiblast [OPTION]... iscsi://IP:PORT/IQN/LUN|limit read|write|mixed BYTES DEPTH SECONDS\n"
     "  --offset BYTES, --span BYTES  the range of a 512-byte-sector disk to use (default: the first 128 "
     "MiB)\n"
     "  --sequential                  in order, not at random\n"
@@ -25,6 +25,7 @@ static const char usage[] =
     "  --warmup SECONDS              load the target for this long before measuring\n"
     "  --initiator IQN               the name to log in with\n"
     "  --sleep                       wait in the kernel, on any CPU; by default it spins on CPU 1\n"
+    "`mixed` is 70% reads and 30% writes.\n"
     "`limit` is a responder on CPU 0 that only moves the bytes to and from RAM: what loopback TCP allows.\n"
     "It prints `started` as the load starts, then its figures as JSON.";
 
@@ -36,7 +37,7 @@ enum { NOP_IN = 0x20, RESPONSE = 0x21, DATA_IN = 0x25, R2T = 0x31 };
 
 static struct {
     const char *url, *initiator;
-    bool writing, sequential, once, sleep;
+    bool writing, mixed, sequential, once, sleep;
     uint32_t bytes, depth;
     uint64_t offset, span;
     double warmup, seconds;
@@ -208,9 +209,10 @@ static _Noreturn void respond_for_ever(void) {
     for (; receive(); flush())
         for (const byte* pdu = buffered_pdu(); pdu; pdu = buffered_pdu()) {
             byte* at = disk + (size_t)get(pdu + 38) * SECTOR;
-            if (job.writing) memcpy(at, pdu + HEADER, job.bytes);
-            byte* reply = job.writing ? queue_pdu(RESPONSE, 0x80, get(pdu + 16), NULL, 0)
-                                      : queue_pdu(DATA_IN, 0x81, get(pdu + 16), at, job.bytes);
+            const bool writing = pdu[1] & 0x20;
+            if (writing) memcpy(at, pdu + HEADER, job.bytes);
+            byte* reply = writing ? queue_pdu(RESPONSE, 0x80, get(pdu + 16), NULL, 0)
+                                  : queue_pdu(DATA_IN, 0x81, get(pdu + 16), at, job.bytes);
             put(reply + 32, get(pdu + 24) + MAX_DEPTH);
         }
     _exit(0);
@@ -286,11 +288,12 @@ static void queue_command(double time) {
     run.sent_at[slot] = time;
     const uint64_t block = (job.sequential ? run.issued : (uint64_t)random()) % (job.span / job.bytes);
     run.issued++;
-    byte* pdu = queue_pdu(COMMAND, job.writing ? 0xa1 : 0xc1, command_sn % 0xffff << 8 | slot, payload,
-                          job.writing ? least(job.bytes, immediate) : 0);
+    const bool writing = job.mixed ? random() % 10 < 3 : job.writing;
+    byte* pdu = queue_pdu(COMMAND, writing ? 0xa1 : 0xc1, command_sn % 0xffff << 8 | slot, payload,
+                          writing ? least(job.bytes, immediate) : 0);
     put(pdu + 20, job.bytes);
     put(pdu + 24, command_sn++);
-    pdu[32] = job.writing ? 0x8a : 0x88;
+    pdu[32] = writing ? 0x8a : 0x88;
     put(pdu + 38, (uint32_t)((job.offset + block * job.bytes) / SECTOR));
     put(pdu + 42, job.bytes / SECTOR);
 }
@@ -361,10 +364,11 @@ static void report(void) {
     const double iops = run.done / (run.until - run.from);
     printf(
         "{\"commands\": %u, \"iops\": %.1f, \"megabytes_per_second\": %.3f, \"p50_us\": %.1f, \"p99_us\": "
-        "%.1f, "
+        "%.1f, \"p999_us\": %.1f, "
         "\"longest_pause_seconds\": %.4f, \"errors\": %u}\n",
         run.done, iops, iops * job.bytes / 1e6, run.latency[samples / 2] * 1e6,
-        run.latency[samples * 99 / 100] * 1e6, run.longest_pause, run.errors);
+        run.latency[samples * 99 / 100] * 1e6, run.latency[samples * 999 / 1000] * 1e6, run.longest_pause,
+        run.errors);
 }
 
 static void parse_arguments(int argc, char** argv) {
@@ -387,7 +391,8 @@ static void parse_arguments(int argc, char** argv) {
     char** words = argv + optind;
     job.url = words[0];
     job.writing = strcmp(words[1], "write") == 0;
-    if (!job.writing && strcmp(words[1], "read") != 0) die(usage);
+    job.mixed = strcmp(words[1], "mixed") == 0;
+    if (!job.writing && !job.mixed && strcmp(words[1], "read") != 0) die(usage);
     const uint64_t bytes = (uint64_t)number(words[2]);
     const uint64_t depth = (uint64_t)number(words[3]);
     job.seconds = number(words[4]);

@@ -20,6 +20,7 @@ class Figures:
     megabytes_per_second: float
     p50_us: float
     p99_us: float
+    p999_us: float
     longest_pause_seconds: float
     errors: int
 
