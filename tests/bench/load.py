@@ -2,11 +2,11 @@
 
 import json
 import subprocess
-import sys
-from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from bench.peers import Peer
+from bench.progress import Progress
 from harness.iscsi import HOST_IQN
 from harness.system import BIN, DIE_WITH_PARENT, MIB, CommandError
 
@@ -78,18 +78,29 @@ def pass_once(url: str, direction: str, span: int, offset: int = 0) -> None:
 
 
 @dataclass(frozen=True)
+class Series:
+    title: str
+    samples: dict[str, Samples]
+
+
+@dataclass(frozen=True)
 class Plan:
     rounds: int
     seconds: float  # Of each measurement, after its warm-up.
+    peers: Mapping[str, Peer] = field(default_factory=dict)
+    progress: Progress = field(default_factory=Progress)
+    series: list[Series] = field(default_factory=list)  # All that `alternate` has measured for this case.
 
     def alternate(self, title: str, *runs: Callable[[], Mapping[str, float]]) -> dict[str, Samples]:
         """Does each run in turn, `rounds` times, so that a change in the machine's mood falls on all alike."""
-        samples: dict[str, Samples] = defaultdict(list)
+        samples: dict[str, Samples] = {}
+        self.series.append(Series(title, samples))
         for number in range(1, self.rounds + 1):
-            print(f"  {title}, round {number} of {self.rounds}:", end="", file=sys.stderr, flush=True)
-            for run in runs:
+            heading, figures = f"{title}, round {number}/{self.rounds}", ""
+            for place, run in enumerate(runs, 1):
+                self.progress.show(f"{heading}, run {place}/{len(runs)}{figures}")
                 for name, value in run().items():
-                    samples[name].append(value)
-                    print(f"  {name} {value:.6g}", end="", file=sys.stderr, flush=True)
-            print(file=sys.stderr)
-        return dict(samples)
+                    samples.setdefault(name, []).append(value)
+                    figures += f"  {name} {value:.6g}"
+            self.progress.log(f"{heading}:{figures}")
+        return {name: list(values) for name, values in samples.items()}

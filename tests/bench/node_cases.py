@@ -2,10 +2,12 @@
 
 import os
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
-from bench.load import Load, Plan, pass_once
+from bench.load import Figures, Load, Plan, pass_once
 from bench.report import Row, Target
 from harness.arrays import Array
 from harness.node import Node
@@ -17,32 +19,48 @@ RAM = Path("/dev/shm")
 CACHE_MIB = 1024
 
 
-def speed(plan: Plan) -> list[Row]:
-    """Reads and writes from cache, beside tgt and a responder that does nothing."""
+@contextmanager
+def contest(plan: Plan) -> Iterator[tuple[list[str], Callable[[str, str, int, int, float, float], Figures]]]:
+    """The names of svcnode and its rivals, each with 128 MiB in RAM, and a function that loads one of them."""
     with Node(cache_mib=CACHE_MIB, wrapper=ON_CPU_0, scratch=RAM) as node, Array(wrapper=ON_CPU_0) as tgt:
         node.start()
         tgt.negotiate(MaxRecvDataSegmentLength=256 * KIB, FirstBurstLength=256 * KIB, MaxBurstLength=MIB)
         urls = {"svcnode": node.url(node.provision(mib=128)), "tgt": tgt.url(tgt.add_lun(128)), "limit": "limit"}
+        urls |= {name: peer.url for name, peer in plan.peers.items()}
 
         def destage() -> None:
             """Or it would go on during the next target's run, on the same CPU."""
             with node.login() as host:
                 host.flush()
 
-        def measure(name: str, direction: str, size: int, depth: int) -> dict[str, float]:
-            figures = Load(urls[name], direction, size, depth, spin=True).run(plan.seconds, warmup=0.25)
+        def run(name: str, direction: str, size: int, depth: int, seconds: float, warmup: float) -> Figures:
+            with plan.peers[name].running() if name in plan.peers else nullcontext():
+                figures = Load(urls[name], direction, size, depth, spin=True).run(seconds, warmup)
             destage()
-            return {name: figures.iops}
+            return figures
 
+        for peer in plan.peers.values():
+            with peer.running():
+                pass_once(peer.url, "write", 128 * MIB)
         for name in "svcnode", "tgt":
             pass_once(urls[name], "write", 128 * MIB)
         destage()
         pass_once(urls["svcnode"], "read", 128 * MIB)
+        yield list(urls), run
+
+
+def speed(plan: Plan) -> list[Row]:
+    """Reads and writes from cache, beside tgt and a responder that does nothing."""
+    with contest(plan) as (names, run):
+
+        def measure(name: str, direction: str, size: int, depth: int) -> dict[str, float]:
+            return {name: run(name, direction, size, depth, plan.seconds, 0.25).iops}
+
         rows = []
         for kib, depth, target in (4, 64, Target(least=5)), (4, 1, None), (256, 16, None):
             for direction in "read", "write":
                 what = f"{kib} KiB {direction}s, depth {depth}, IOPS"
-                samples = plan.alternate(what, *(partial(measure, name, direction, kib * KIB, depth) for name in urls))
+                samples = plan.alternate(what, *(partial(measure, name, direction, kib * KIB, depth) for name in names))
                 rows.append(Row(what, samples.pop("svcnode"), samples, target, "tgt" if target else ""))
         return rows
 

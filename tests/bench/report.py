@@ -1,7 +1,7 @@
 """Results, and their rendering as Markdown and JSON."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from statistics import median
 from typing import Any
 
@@ -47,27 +47,39 @@ class Row:
 
     def as_json(self) -> dict[str, Any]:
         baselines = {
-            name: {"median": median(samples), "samples": samples, "ratio": self.ratio(name) if any(samples) else None}
+            name: {
+                "median": median(samples),
+                "samples": samples,
+                "ratio": self.ratio(name) if median(samples) else None,
+            }
             for name, samples in self.baselines.items()
         }
+        bounds = asdict(self.target) if self.target else {}
         return {
             "what": self.what,
             "median": median(self.samples),
             "samples": self.samples,
             "baselines": baselines,
-            "target": self.goal() or None,
+            "target": {name: bound for name, bound in bounds.items() if math.isfinite(bound)} or None,
+            "against": self.against,
             "met": self.met(),
         }
+
+    @staticmethod
+    def from_json(saved: dict[str, Any]) -> "Row":
+        baselines = {name: baseline["samples"] for name, baseline in saved["baselines"].items()}
+        target = Target(**saved["target"]) if saved["target"] else None
+        return Row(saved["what"], saved["samples"], baselines, target, saved["against"])
 
 
 def _figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def markdown(rows: list[Row]) -> str:
+def markdown(rows: list[Row], corner: str = "") -> str:
     """One table. Beside each baseline stands svcnode's ratio to it."""
     names = list(dict.fromkeys(name for row in rows for name in row.baselines))
-    lines = [["", "svcnode", *(f"{name} (ratio)" for name in names), "target", "met"]]
+    lines = [[corner, "svcnode", *(f"{name} (ratio)" for name in names), "target", "met"]]
     lines.append(["---", *["---:"] * (1 + len(names)), "---", "---"])
     for row in rows:
         baselines = [
@@ -76,4 +88,6 @@ def markdown(rows: list[Row]) -> str:
         ]
         verdict = {None: "", True: "yes", False: "**no**"}[row.met()]
         lines.append([row.what, _figure(median(row.samples)), *baselines, row.goal(), verdict])
+    if not any(row.target for row in rows):
+        lines = [cells[:-2] for cells in lines]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
