@@ -94,7 +94,7 @@ def _compose(figure: Any, chart: Chart, result: Result) -> None:
     lines, names = first.get_legend_handles_labels()
     figure.legend(lines, names, loc="lower center", ncols=len(names), frameon=False)
     figure.suptitle(f"{chart.title} by request size, at depth {chart.depth}", fontweight="bold")
-    figure.subplots_adjust(left=0.09, right=0.98, top=0.84, bottom=0.17, wspace=0.06)
+    figure.subplots_adjust(left=0.09, right=0.97, top=0.84, bottom=0.17, wspace=0.1)
 
 
 def draw(result: Result, beside: Path) -> dict[str, Path]:

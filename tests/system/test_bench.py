@@ -6,11 +6,12 @@ import os
 import pty
 import signal
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import pytest
 
-from bench import page
+from bench import figures, page, sweep_cases
 from bench.load import Plan, Series
 from bench.peers import parse_peers
 from bench.progress import Progress
@@ -158,3 +159,15 @@ def test_a_file_that_holds_something_else_is_left_alone(file):
     done = bench("idle", "--json", file.path)
     assert done.returncode == 2 and "does not hold results" in done.stderr
     assert file.path.read_text() == "[]"
+
+
+@pytest.mark.skipif(not figures.can_draw(), reason="needs tools/setup bench")
+def test_the_figures_name_every_target_and_are_the_same_each_time(tmp_path):
+    points = product(sweep_cases.DIRECTIONS, sweep_cases.SIZES, (sweep_cases.QUEUED, sweep_cases.SERIAL))
+    rows = [Row(sweep_cases.row_name(*point), [10, 20], {"tgt": [30, 40], "Other": [50, 60]}) for point in points]
+    first, second = (
+        [svg.read_text() for svg in figures.draw(Result.of(Plan(2, 1), rows), tmp_path / name).values()]
+        for name in ("first.json", "second.json")
+    )
+    assert len(first) == 3 and first == second
+    assert all(f">{name}</text>" in svg for svg in first for name in ("svcnode", "tgt", "Other"))
