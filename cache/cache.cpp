@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "cache/salvage.h"
 #include "core/error.h"
@@ -11,32 +12,41 @@ namespace svc::cache {
 namespace {
 
 uint32_t forward_pages_in(const CacheMemory& memory) {
+    if (memory.slices() > 1)
+        throw Error(
+            "the cache was left divided for {} cores, which a node in a cluster cannot use; first run the "
+            "node "
+            "alone and stop it cleanly",
+            memory.slices());
     if (memory.pages().size() < CacheMemory::min_pair_bytes)
         throw Error(
             "a node in a cluster needs {} MiB of cache, and this one has {}; raise cache.size. If the cache "
             "has "
             "kept an old size, first run the node alone and stop it cleanly",
             CacheMemory::min_pair_bytes >> 20, memory.pages().size() >> 20);
-    return std::clamp(memory.frame_count() / 16, 2 * max_io_pages, 32 * max_io_pages);
+    return std::clamp(memory.slice(0).frame_count() / 16, 2 * max_io_pages, 32 * max_io_pages);
 }
 
 }  // namespace
 
-Cache::Cache(Shard& shard, CacheMemory& memory) : Cache(shard, memory, 0) {}
+Cache::Cache(Shard& shard, CacheMemory& memory, uint32_t slice)
+    : Cache(shard, memory, memory.slice(slice), 0) {}
 
-Cache::Cache(Shard& shard, CacheMemory& memory, Link& link) : Cache(shard, memory, forward_pages_in(memory)) {
+Cache::Cache(Shard& shard, CacheMemory& memory, Link& link)
+    : Cache(shard, memory, memory.slice(0), forward_pages_in(memory)) {
     policy_.write_back = false;
     mirror_ = std::make_unique<Mirror>(*this, link);
     share_out();
 }
 
-Cache::Cache(Shard& shard, CacheMemory& memory, uint32_t forward_pages)
+Cache::Cache(Shard& shard, CacheMemory& memory, CacheSlice& slice, uint32_t forward_pages)
     : shard_(shard),
-      table_(memory),
-      parameter_pages_(std::clamp(memory.frame_count() / 32, max_io_pages, 16 * max_io_pages)),
+      memory_(memory),
+      table_(slice),
+      parameter_pages_(std::clamp(slice.frame_count() / 32, max_io_pages, 16 * max_io_pages)),
       forward_pages_(forward_pages),
-      read_pages_(static_cast<uint32_t>(round_up(memory.frame_count() / 4, max_io_pages))),
-      write_pages_(memory.frame_count() - parameter_pages_ - forward_pages_ - read_pages_),
+      read_pages_(static_cast<uint32_t>(round_up(slice.frame_count() / 4, max_io_pages))),
+      write_pages_(slice.frame_count() - parameter_pages_ - forward_pages_ - read_pages_),
       parameter_credits_(shard.run_queue(), parameter_pages_),
       forward_credits_(shard.run_queue(), 0),
       read_credits_(shard.run_queue(), read_pages_),
@@ -48,6 +58,8 @@ Cache::Cache(Shard& shard, CacheMemory& memory, uint32_t forward_pages)
     parameter_quota_.set_limit(parameter_pages_);
     forward_quota_.set_limit(forward_pages_);
 }
+
+Cache::~Cache() = default;
 
 Volume& Cache::add_volume(BlockDevice& lower, const VolumeOptions& options) {
     const Callback writer_waits = [this] {
@@ -81,30 +93,44 @@ void Cache::remove_volume(uint64_t serial, std::function<void()> done) {
     });
 }
 
-void Cache::recover(const std::function<void(const std::vector<uint64_t>&)>& record_corrupt) {
-    ASSERT(!mirror_);
-    CacheMemory& memory = table_.memory();
-    Salvage found = salvage(table_, [this](uint64_t vdisk) -> std::optional<uint64_t> {
+Cache::Findings Cache::examine() {
+    ASSERT(!mirror_ && !salvage_);
+    salvage_ = std::make_unique<Salvage>(salvage(table_, [this](uint64_t vdisk) -> std::optional<uint64_t> {
         const auto entry = volumes_.find(vdisk);
         if (entry == volumes_.end()) return std::nullopt;
         return entry->second.volume->backing_.key;
-    });
-    std::set<uint64_t>& corrupt = found.damaged_vdisks;
-    if (found.owner_unknown)
+    }));
+    std::set<uint64_t>& corrupt = salvage_->damaged_vdisks;
+    if (salvage_->owner_unknown)
         for (const auto& entry : volumes_) corrupt.insert(entry.first);
+    const std::set<uint64_t>& strangers = salvage_->unwanted_vdisks;
+    return {{corrupt.begin(), corrupt.end()}, {strangers.begin(), strangers.end()}};
+}
 
-    if (!corrupt.empty()) record_corrupt({corrupt.begin(), corrupt.end()});
-    for (const uint64_t serial : corrupt) volumes_.at(serial).volume->set_corrupt(true);
-    for (const uint32_t frame : found.damaged) memory.forget(frame);
-    for (const uint32_t frame : found.worthless) memory.forget(frame);
-    memory.end_recovery();  // No sooner, because a start that fails before this point saves nothing.
+void Cache::discard_unsound() {
+    ASSERT(salvage_);
+    for (const uint64_t serial : salvage_->damaged_vdisks) volumes_.at(serial).volume->set_corrupt(true);
+    for (const uint32_t frame : std::exchange(salvage_->damaged, {})) table_.memory().forget(frame);
+    for (const uint32_t frame : std::exchange(salvage_->worthless, {})) table_.memory().forget(frame);
+}
 
-    for (Page* page : found.pages) {
-        Volume& volume = *volumes_.at(memory.descriptor(table_.frame_of(*page)).vdisk).volume;
+void Cache::adopt_sound() {
+    const std::unique_ptr<Salvage> found = std::move(salvage_);
+    ASSERT(found && found->damaged.empty() && found->worthless.empty() && memory_.recovery_ended());
+    for (Page* page : found->pages) {
+        Volume& volume = *volumes_.at(table_.memory().descriptor(table_.frame_of(*page)).vdisk).volume;
         volume.has_pages_ = true;
         volume.write_back_.adopt(*page);
     }
-    if (!found.pages.empty()) log::info("recovered {} dirty pages", found.pages.size());
+    if (!found->pages.empty()) log::info("recovered {} dirty pages", found->pages.size());
+}
+
+void Cache::recover(const std::function<void(const std::vector<uint64_t>&)>& record_corrupt) {
+    ASSERT(memory_.slices() == 1);
+    if (const Findings found = examine(); !found.corrupt.empty()) record_corrupt(found.corrupt);
+    discard_unsound();
+    memory_.end_recovery();  // No sooner, because a start that fails before this point saves nothing.
+    adopt_sound();
 }
 
 void Cache::share_out() {

@@ -1,7 +1,7 @@
-// The node's write-back cache. It belongs to one shard, and is called only there.
+// The write-back cache in one slice of the memory. It belongs to one shard, and is called only there.
 //
-// At start: add a volume for every configured vdisk, offline or not, then `recover`, and only then let hosts
-// in. In a pair, `Mirror::recover` and `Volume::take_over` do that instead.
+// At start: add a volume for every vdisk that is at home here, offline or not, then recover, and only then
+// let hosts in. In a pair, `Mirror::recover` and `Volume::take_over` do that instead.
 #pragma once
 
 #include <cstdint>
@@ -17,12 +17,15 @@
 
 namespace svc::cache {
 
+struct Salvage;
+
 class Cache {
 public:
-    Cache(Shard& shard, CacheMemory& memory);
+    Cache(Shard& shard, CacheMemory& memory, uint32_t slice = 0);
     // For a pair: volumes start idle, and the mirror recovers. Throws Error if the memory is smaller than
-    // `CacheMemory::min_pair_bytes`.
+    // `CacheMemory::min_pair_bytes`, or has several slices.
     Cache(Shard& shard, CacheMemory& memory, Link& link);
+    ~Cache();
 
     Mirror& mirror() { return *mirror_; }
     // With a UPS, FUA and flushes ask no more than a plain write does, while a volume is in write-back.
@@ -35,9 +38,24 @@ public:
     // nothing of it is in flight and the volume is gone.
     void remove_volume(uint64_t serial, std::function<void()> done);
 
-    // Takes over the dirty pages of the last run. If any fail their checksums, `record_corrupt` is first
-    // given the serials of their vdisks, and must store durably that they are corrupt before it returns: the
-    // evidence is gone afterwards. Their volumes are then marked so. It may block, as no host is waiting yet.
+    // Recovery takes over the dirty pages of the last run. Each step must have ended in every slice before
+    // the next begins in any, and no volume may be added, removed or used meanwhile. A crash at any point is
+    // safe.
+    //   1. `examine`, which changes nothing that is stored. It blocks, as no host is waiting yet.
+    //   2. Store durably that the `corrupt` vdisks are so.
+    //   3. `discard_unsound`, after which the evidence is gone, and so are the strangers' pages.
+    //   4. `CacheMemory::end_recovery`, once.
+    //   5. `adopt_sound`, which starts destage.
+    struct Findings {
+        std::vector<uint64_t> corrupt;  // Serials of vdisks that may have lost a page.
+        // Serials that have dirty pages here and no volume. Go on only if those vdisks no longer exist.
+        std::vector<uint64_t> strangers;
+    };
+    Findings examine();
+    void discard_unsound();
+    void adopt_sound();
+    // All five steps, for a memory of one slice. `record_corrupt` is the second, and is skipped if there are
+    // none.
     void recover(const std::function<void(const std::vector<uint64_t>&)>& record_corrupt);
 
     // Drains every volume, and reports the first failure. Stop the hosts first. With no volumes, `done` runs
@@ -60,10 +78,11 @@ private:
         uint64_t pool;
     };
 
-    Cache(Shard& shard, CacheMemory& memory, uint32_t forward_pages);
+    Cache(Shard& shard, CacheMemory& memory, CacheSlice& slice, uint32_t forward_pages);
     void share_out();
 
     Shard& shard_;
+    CacheMemory& memory_;
     PageTable table_;
     uint32_t parameter_pages_;
     uint32_t forward_pages_;
@@ -81,6 +100,7 @@ private:
     LeaseSource forward_leases_;
     Policy policy_;
     std::unique_ptr<Mirror> mirror_;
+    std::unique_ptr<Salvage> salvage_;  // During recovery.
     std::map<uint64_t, Partition> partitions_;
     std::unordered_map<uint64_t, Entry> volumes_;
 };

@@ -26,8 +26,11 @@ bool sync_folder_of(const std::string& path) {
 void CacheMemory::dump() const {
     Header header = *header_;
     header.magic = Header::dump_magic;
-    header.dumped_frames = std::count_if(descriptors_, descriptors_ + frame_count_,
-                                         [](const Descriptor& each) { return each.sequence != 0; });
+    uint64_t saved = 0;
+    for (uint32_t number = 0; number < slices(); ++number) {
+        header.slices[number].dumped_frames = slices_[number].described_frames();
+        saved += header.slices[number].dumped_frames;
+    }
     header.crc = header.checksum();
 
     // Under another name until it is whole, so that a dump cut short is no dump.
@@ -37,9 +40,11 @@ void CacheMemory::dump() const {
         return std::fwrite(data, bytes, 1, file.get()) == 1;
     };
     bool good = file && put(&header, sizeof header);
-    for (uint32_t number = 0; good && number < frame_count_; ++number)
-        if (descriptors_[number].sequence != 0)
-            good = put(&descriptors_[number], sizeof(Descriptor)) && put(frame(number), page_bytes);
+    for (const CacheSlice& slice : slices_)
+        for (uint32_t frame = 0; good && frame < slice.frame_count(); ++frame)
+            if (slice.descriptor(frame).sequence != 0)
+                good =
+                    put(&slice.descriptor(frame), sizeof(Descriptor)) && put(slice.frame(frame), page_bytes);
     good = good && std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0 &&
            std::rename(partial.c_str(), options_.dump_path.c_str()) == 0 &&
            sync_folder_of(options_.dump_path);
@@ -51,7 +56,7 @@ void CacheMemory::dump() const {
             "the machine loses power",
             options_.dump_path, errno_text(error), options_.memory_path);
     }
-    log::info("saved {} dirty pages to {}", header.dumped_frames, options_.dump_path);
+    log::info("saved {} dirty pages to {}", saved, options_.dump_path);
 }
 
 bool CacheMemory::restore() {
@@ -74,16 +79,20 @@ bool CacheMemory::restore() {
                            "is from another run than the configuration records, so its data may be stale",
                            "move it away");
     check_floor(header, path);
-    create(header.id, header.frames);
-    header_->committed = header.committed;
-    for (uint32_t number = 0; number < header.dumped_frames; ++number) {
-        get(&descriptors_[number], sizeof(Descriptor));
-        get(frame(number), page_bytes);
-        // A dump holds no unused descriptor, so recovery must see this one as damaged and not pass it by.
-        if (descriptors_[number].sequence == 0) spoil(number);
+    create(header.id, header.frames, header.slice_count);
+    uint64_t restored = 0;
+    for (uint32_t number = 0; number < slices(); ++number) {
+        CacheSlice& slice = slices_[number];
+        header_->slices[number].committed = header.slices[number].committed;
+        for (uint32_t frame = 0; frame < header.slices[number].dumped_frames; ++frame, ++restored) {
+            get(&slice.descriptors_[frame], sizeof(Descriptor));
+            get(slice.frame(frame), page_bytes);
+            // A dump holds no unused descriptor, so recovery must see this one as damaged and not pass it by.
+            if (slice.descriptor(frame).sequence == 0) slice.spoil(frame);
+        }
     }
     seal();
-    log::info("restored {} dirty pages from {}", header.dumped_frames, path);
+    log::info("restored {} dirty pages from {}", restored, path);
     return true;
 }
 
@@ -91,8 +100,9 @@ void CacheMemory::end_recovery() {
     const std::string& path = options_.dump_path;
     if ((unlink(path.c_str()) != 0 && errno != ENOENT) || !sync_folder_of(path))
         throw Error("cannot remove the saved cache {} ({}); check state_dir", path, errno_text(errno));
-    commit();
-    options_.floor = committed();
+    slices_[0].commit();
+    options_.floor = slices_[0].committed();
+    recovery_ended_ = true;
 }
 
 }  // namespace svc::cache

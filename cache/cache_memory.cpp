@@ -18,8 +18,11 @@
 namespace svc::cache {
 namespace {
 
+constexpr uint64_t descriptors_offset = round_up(sizeof(Header), page_bytes);
+constexpr uint64_t descriptors_per_page = page_bytes / sizeof(Descriptor);
+
 uint64_t frames_offset(uint64_t frames) {
-    return page_bytes + round_up(frames * sizeof(Descriptor), page_bytes);
+    return descriptors_offset + round_up(frames * sizeof(Descriptor), page_bytes);
 }
 
 std::array<char, 40> current_boot_id() {
@@ -60,13 +63,18 @@ int allocate(int descriptor, off_t bytes, const struct statfs& system) {
 
 CacheMemory::CacheMemory(Options options, Random& random) : options_(std::move(options)) {
     ASSERT(options_.bytes >= min_bytes && options_.bytes <= max_bytes);
+    ASSERT(options_.slices >= 1 && options_.slices <= max_slices);
+    const uint64_t frames = options_.bytes / page_bytes;
+    const uint64_t slice_count = std::min<uint64_t>(options_.slices, options_.bytes / min_bytes);
     open_file();
     if (!attempt(&CacheMemory::reopen, random) && !attempt(&CacheMemory::restore, random)) {
-        create(random.next() | 1, options_.bytes / page_bytes);
+        create(random.next() | 1, frames, slice_count);
         seal();
     }
-    if (frame_count_ != options_.bytes / page_bytes)
+    if (header_->frames != frames)
         log::warning("the cache keeps its old size of {} MiB until after a clean stop", pages().size() >> 20);
+    if (slices() != slice_count)
+        log::warning("the cache stays divided for {} core(s) until after a clean stop", slices());
 }
 
 void CacheMemory::open_file() {
@@ -96,8 +104,9 @@ bool CacheMemory::attempt(bool (CacheMemory::*source)(), Random& random) {
     }
 }
 
+// Every recovery raises the first slice's number, so that one dates the whole file.
 void CacheMemory::check_floor(const Header& header, const std::string& path) const {
-    if (header.committed < options_.floor)
+    if (header.slices[0].committed < options_.floor)
         throw UnusableFile(path, "is an old copy, which a later run has made stale", "move it away");
 }
 
@@ -109,7 +118,8 @@ bool CacheMemory::reopen() {
     if (status.st_uid != geteuid())
         throw Error("the cache memory {} belongs to another user; run svcnode as that user, or chown it",
                     path);
-    if (pread(file_.get(), &header, sizeof header, 0) != sizeof header || header.magic == Header::Magic{})
+    if (pread(file_.get(), &header, sizeof header, 0) < ssize_t{offsetof(Header, slices)} ||
+        header.magic == Header::Magic{})
         return false;
     header.verify(Header::memory_magic, path);
     // On a disk, some part of the file outlasts a power cut, and nothing says which.
@@ -119,20 +129,19 @@ bool CacheMemory::reopen() {
         throw UnusableFile(path, "was cut short, and may have held acknowledged writes",
                            "to start without them, move it away");
 
-    map(header.frames, bytes);
+    map(header.frames, header.slice_count, bytes);
     if (header.id == options_.dirty_id) {
         check_floor(header, path);
         prefer_huge_pages(mapping_.bytes());
         return true;
     }
-    if (std::any_of(descriptors_, descriptors_ + frame_count_,
-                    [](const Descriptor& each) { return each.sequence != 0; }))
+    if (std::ranges::any_of(slices_, &CacheSlice::described_frames))
         throw UnusableFile(path, "holds writes from another run than state_dir records",
                            "put the matching state_dir back, or move that file away to start without them");
     return false;
 }
 
-void CacheMemory::create(uint64_t id, uint64_t frames) {
+void CacheMemory::create(uint64_t id, uint64_t frames, uint64_t slice_count) {
     int error = ftruncate(file_.get(), 0) == 0 ? 0 : errno;  // First, so that its old blocks count as free.
     const struct statfs system = file_system_of(file_.get());
     const uint64_t bytes = file_bytes(frames, system);
@@ -145,23 +154,31 @@ void CacheMemory::create(uint64_t id, uint64_t frames) {
             "room",
             bytes >> 20, options_.memory_path, errno_text(error));
     }
-    map(frames, bytes);
+    map(frames, slice_count, bytes);
     *header_ = {.version = Header::current_version,
                 .id = id,
                 .frames = frames,
-                .boot_id = current_boot_id(),
-                .committed = options_.floor};
+                .slice_count = slice_count,
+                .boot_id = current_boot_id()};
+    header_->slices[0].committed = options_.floor;
     header_->crc = header_->checksum();
 }
 
-void CacheMemory::map(uint64_t frames, uint64_t file_size) {
+void CacheMemory::map(uint64_t frames, uint64_t slice_count, uint64_t file_size) {
     mapping_ = Mapping(file_size, MAP_SHARED | MAP_POPULATE, file_.get());
     const std::span<std::byte> bytes = mapping_.bytes();
     madvise(bytes.data(), bytes.size(), MADV_DONTDUMP);
     header_ = reinterpret_cast<Header*>(bytes.data());
-    descriptors_ = reinterpret_cast<Descriptor*>(&bytes[page_bytes]);
-    frames_ = &bytes[frames_offset(frames)];
-    frame_count_ = static_cast<uint32_t>(frames);
+    pages_ = bytes.subspan(frames_offset(frames), frames * page_bytes);
+
+    // Each slice's descriptors start a page, and the last slice takes what that leaves over.
+    const std::span descriptors(reinterpret_cast<Descriptor*>(&bytes[descriptors_offset]), frames);
+    const uint64_t each = frames / slice_count / descriptors_per_page * descriptors_per_page;
+    slices_.clear();
+    for (uint64_t number = 0, first = 0; number < slice_count; ++number, first += each)
+        slices_.emplace_back(header_->slices.at(number).committed,
+                             descriptors.subspan(first, number + 1 < slice_count ? each : frames - first),
+                             &pages_[first * page_bytes]);
 }
 
 void CacheMemory::seal() {
@@ -169,13 +186,5 @@ void CacheMemory::seal() {
 }
 
 void CacheMemory::remove() const { unlink(options_.memory_path.c_str()); }
-
-void CacheMemory::describe(uint32_t frame_number, uint64_t vdisk, uint64_t page, SectorMask dirty) {
-    Descriptor fresh{.sequence = committed() + 1, .vdisk = vdisk, .place = page << 8 | dirty};
-    fresh.data_crc = fresh.data_checksum(frame(frame_number));
-    Descriptor& stored = descriptors_[frame_number];
-    stored = {0, fresh.vdisk, fresh.place, fresh.data_crc, fresh.checksum()};
-    publish(stored.sequence, fresh.sequence);
-}
 
 }  // namespace svc::cache

@@ -72,7 +72,7 @@ void Copies::put_page(uint64_t vdisk, uint64_t index, SectorMask dirty, const st
 
 void Copies::commit(uint64_t vdisk, std::span<std::byte* const> frames, uint64_t message) {
     Set& set = set_of(vdisk);
-    CacheMemory& memory = table_.memory();
+    CacheSlice& memory = table_.memory();
     for (const std::byte* frame : frames) {
         Page& fresh = table_.page_at(frame);
         if (const Page* old = table_.find(set.key, fresh.index)) table_.inherit(fresh, *old);

@@ -7,7 +7,7 @@
 namespace svc::cache {
 
 uint32_t Header::checksum() const {
-    const size_t end = magic == dump_magic ? sizeof(Header) : offsetof(Header, committed);
+    const size_t end = magic == dump_magic ? sizeof(Header) : offsetof(Header, slices);
     return crc32c(bytes_of(*this).first(end).subspan(offsetof(Header, id)));
 }
 

@@ -1,6 +1,6 @@
 // What the cache stores: in its memory file, a header, a descriptor for each frame, and the frames; in a
-// dump, the header and then each dirty frame behind its descriptor. Both stay on one machine, so numbers are
-// native.
+// dump, the header and then, slice by slice, each dirty frame behind its descriptor. Both stay on one
+// machine, so numbers are native.
 #pragma once
 
 #include <array>
@@ -22,7 +22,17 @@ struct UnusableFile : Error {
     const char* problem;
 };
 
+// Two cache lines long, because processors fetch them in pairs.
+struct SliceHeader {
+    // The last whole write. One store here commits all its pages; descriptors beyond it count for nothing.
+    uint64_t committed;
+    uint64_t dumped_frames;
+    std::array<uint64_t, 14> reserved;
+};
+static_assert(sizeof(SliceHeader) == 128);
+
 struct Header {
+    static constexpr uint32_t max_slices = 64;
     static constexpr uint32_t current_version = 1;
     using Magic = std::array<char, 8>;
     static constexpr Magic memory_magic{'S', 'V', 'C', 'N', '-', 'M', 'E', 'M'};
@@ -35,16 +45,16 @@ struct Header {
 
     Magic magic;  // Written last: without it the file was never in use.
     uint32_t version;
-    uint32_t crc;  // Of the fields from `id` on. Only in a dump, where it stands still, is `committed` one of
-                   // them.
+    uint32_t
+        crc;  // Of the fields from `id` on. Only in a dump, where they stand still, are `slices` among them.
     uint64_t id;
     uint64_t frames;
-    uint64_t dumped_frames;
+    uint64_t slice_count;
     std::array<char, 40> boot_id;
-    // The last whole write. One store here commits all its pages; descriptors beyond it count for nothing.
-    uint64_t committed;
+    std::array<uint64_t, 6> reserved;
+    std::array<SliceHeader, max_slices> slices;
 };
-static_assert(sizeof(Header) == 88);
+static_assert(offsetof(Header, slices) == sizeof(SliceHeader));
 
 // Says that a frame holds dirty sectors. A newer one for the same page holds all of an older one's too.
 struct Descriptor {

@@ -19,7 +19,7 @@ Mirror::Mirror(Cache& cache, Link& link)
       outbox_(shard_, link, table_.memory().frame_count()) {}
 
 Mirror::Damage Mirror::recover() {
-    CacheMemory& memory = table_.memory();
+    CacheSlice& memory = table_.memory();
     Salvage found = salvage(table_, [this](uint64_t vdisk) { return copies_.key_of(vdisk); });
     for (Page* page : found.pages) copies_.keep(*page, memory.descriptor(table_.frame_of(*page)).vdisk);
     damaged_ = std::move(found.damaged);
@@ -29,7 +29,7 @@ Mirror::Damage Mirror::recover() {
         if (memory.descriptor(frame).sequence > memory.committed()) memory.spoil(frame);
     }
     for (const uint32_t frame : found.worthless) memory.forget(frame);
-    memory.end_recovery();
+    cache_.memory_.end_recovery();
     cache_.share_out();
     if (!found.pages.empty()) log::info("recovered {} dirty pages", found.pages.size());
     return {found.owner_unknown, {found.damaged_vdisks.begin(), found.damaged_vdisks.end()}};
@@ -106,7 +106,7 @@ void Mirror::make_room() {
 
 // No page gets dirty meanwhile, so one pass finds them all.
 void Mirror::send_dirty_pages(bool has_room) {
-    const CacheMemory& memory = table_.memory();
+    const CacheSlice& memory = table_.memory();
     while (next_frame_ < memory.frame_count()) {
         if (!std::exchange(has_room, false) &&
             !link_.room().sched_wait_n(Link::max_data_bytes, sending_entry_,

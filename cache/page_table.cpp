@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/mapping.h"
+
 namespace svc::cache {
 
-PageTable::PageTable(CacheMemory& memory)
+PageTable::PageTable(CacheSlice& memory)
     : memory_(memory),
       pages_(memory.frame_count()),
       buckets_(std::bit_ceil(pages_.size())),

@@ -14,7 +14,7 @@
 #include <cstring>
 #include <vector>
 
-#include "cache/cache_memory.h"
+#include "cache/cache_slice.h"
 #include "core/list.h"
 
 namespace svc::cache {
@@ -47,9 +47,9 @@ static_assert(sizeof(Page) == 64);
 
 class PageTable {
 public:
-    explicit PageTable(CacheMemory& memory);
+    explicit PageTable(CacheSlice& memory);
 
-    CacheMemory& memory() const { return memory_; }
+    CacheSlice& memory() const { return memory_; }
     uint32_t frame_of(const Page& page) const { return static_cast<uint32_t>(&page - pages_.data()); }
     std::byte* data_of(const Page& page) const { return memory_.frame(frame_of(page)); }
     Page& page_at(const std::byte* data) { return pages_[memory_.frame_at(data)]; }
@@ -115,7 +115,7 @@ private:
     void unindex(Page& page);
     Page& evict();
 
-    CacheMemory& memory_;
+    CacheSlice& memory_;
     std::vector<Page> pages_;
     std::vector<Page*> buckets_;
     int bucket_shift_;

@@ -6,7 +6,7 @@ namespace svc::cache {
 namespace {
 
 // Newest write first.
-std::vector<uint32_t> committed_frames(const CacheMemory& memory, Salvage& found) {
+std::vector<uint32_t> committed_frames(const CacheSlice& memory, Salvage& found) {
     std::vector<uint32_t> committed;
     for (uint32_t frame = 0; frame < memory.frame_count(); ++frame) {
         const Descriptor& descriptor = memory.descriptor(frame);
@@ -27,11 +27,12 @@ std::vector<uint32_t> committed_frames(const CacheMemory& memory, Salvage& found
 }  // namespace
 
 Salvage salvage(PageTable& table, const std::function<std::optional<uint64_t>(uint64_t)>& key_of) {
-    const CacheMemory& memory = table.memory();
+    const CacheSlice& memory = table.memory();
     Salvage found;
     for (const uint32_t frame : committed_frames(memory, found)) {
         const Descriptor& descriptor = memory.descriptor(frame);
         const std::optional<uint64_t> key = key_of(descriptor.vdisk);
+        if (!key) found.unwanted_vdisks.insert(descriptor.vdisk);
         if (!key || table.find(*key, descriptor.page()) != nullptr) {
             found.worthless.push_back(frame);
         } else if (descriptor.data_crc != descriptor.data_checksum(memory.frame(frame))) {

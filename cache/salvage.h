@@ -17,7 +17,8 @@ struct Salvage {
     std::vector<uint32_t> worthless;  // Frames: half committed, superseded, or of no vdisk.
     std::vector<uint32_t> damaged;    // Frames.
     std::set<uint64_t> damaged_vdisks;
-    bool owner_unknown = false;  // A descriptor is damaged, so any vdisk may have lost a page.
+    std::set<uint64_t> unwanted_vdisks;  // Those with pages and no key.
+    bool owner_unknown = false;          // A descriptor is damaged, so any vdisk may have lost a page.
 };
 
 // The table must be unused. `key_of` gives a vdisk's key in the index, or nothing if its pages are unwanted.

@@ -28,7 +28,7 @@ WriteBack::WriteBack(const Backing& backing, Destager& destager)
 
 void WriteBack::commit(const BlockIo& write) {
     ASSERT(write.data.offset == write.sector % page_sectors * sector_bytes);
-    CacheMemory& memory = table_.memory();
+    CacheSlice& memory = table_.memory();
     const uint64_t first = write.sector / page_sectors;
     const uint32_t count = write.data.page_count();
     std::array<Page*, max_io_pages>

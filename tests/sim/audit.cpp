@@ -26,14 +26,14 @@ bool is_stable(Site& site, const VdiskRecord& vdisk, uint32_t sector, uint32_t w
 }
 
 bool holds(const cache::CacheMemory& memory, const Model& model, uint32_t sector, uint32_t write) {
-    for (uint32_t frame = 0; frame < memory.frame_count(); ++frame) {
-        const cache::Descriptor& descriptor = memory.descriptor(frame);
-        if (descriptor.sequence == 0 || descriptor.sequence > memory.committed() ||
+    for (uint32_t frame = 0; frame < memory.slice(0).frame_count(); ++frame) {
+        const cache::Descriptor& descriptor = memory.slice(0).descriptor(frame);
+        if (descriptor.sequence == 0 || descriptor.sequence > memory.slice(0).committed() ||
             descriptor.vdisk != model.serial || descriptor.page() != sector / page_sectors ||
             (descriptor.dirty() >> sector % page_sectors & 1) == 0)
             continue;
-        if (model.is_as_new_as(sector, word_in(memory.frame(frame) + sector % page_sectors * sector_bytes),
-                               write))
+        if (model.is_as_new_as(
+                sector, word_in(memory.slice(0).frame(frame) + sector % page_sectors * sector_bytes), write))
             return true;
     }
     return false;

@@ -100,11 +100,11 @@ void Machine::lose_memory() {
 
 void Machine::damage_a_page() {
     std::vector<uint32_t> dirty;
-    for (uint32_t frame = 0; frame < memory->frame_count(); ++frame)
-        if (memory->descriptor(frame).sequence != 0) dirty.push_back(frame);
+    for (uint32_t frame = 0; frame < memory->slice(0).frame_count(); ++frame)
+        if (memory->slice(0).descriptor(frame).sequence != 0) dirty.push_back(frame);
     if (dirty.empty()) return;
     const uint32_t frame = dirty[below(dirty.size())];
-    auto& descriptor = const_cast<cache::Descriptor&>(memory->descriptor(frame));
+    auto& descriptor = const_cast<cache::Descriptor&>(memory->slice(0).descriptor(frame));
     say("node {}'s page {} of vdisk {} is damaged", id, descriptor.page(), descriptor.vdisk);
     damaged_ = site_.oracle.pages_damaged = true;
     if (one_in(3)) {
@@ -112,8 +112,8 @@ void Machine::damage_a_page() {
         descriptor.place ^= uint64_t{1} << below(16);
     } else {
         page_damaged();
-        memory->frame(frame)[std::countr_zero(descriptor.dirty()) * sector_bytes + below(sector_bytes)] ^=
-            std::byte{1};
+        memory->slice(0).frame(
+            frame)[std::countr_zero(descriptor.dirty()) * sector_bytes + below(sector_bytes)] ^= std::byte{1};
     }
 }
 

@@ -171,13 +171,13 @@ TEST_CASE("A dead array that strands a full cache stalls no other vdisk, in its 
     MemoryDisk good_disk(rig.shard, disk_sectors);
     cache::Volume& dead = rig.cache.add_volume(dead_disk, {.serial = 1, .pool = 1});
     dead_disk.stalled = true;
-    for (uint64_t page = 0; page < rig.memory.frame_count(); ++page)
+    for (uint64_t page = 0; page < rig.memory.slice(0).frame_count(); ++page)
         rig.start(dead, {Operation::write, page * page_sectors, page_sectors, filled(page_sectors, 1)});
     rig.shard.advance(second);
     dead_disk.stalled = dead_disk.is_online = false;
     REQUIRE(rig.shard.run_until([&rig] { return rig.commands.empty(); }));
     const uint64_t stranded = dead.dirty_pages();
-    REQUIRE(stranded > rig.memory.frame_count() / 3);
+    REQUIRE(stranded > rig.memory.slice(0).frame_count() / 3);
 
     cache::Volume& good = rig.cache.add_volume(good_disk, {.serial = 2, .pool = good_pool});
     for (uint64_t i = 0; i < 10; ++i)

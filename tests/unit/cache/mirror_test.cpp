@@ -398,15 +398,15 @@ TEST_CASE_METHOD(Paired, "Damage is reported at every start until the copies are
     write(*a, 0, 16, 1);
     a.reset();
     uint32_t frame = 0;
-    while (b->memory.descriptor(frame).sequence == 0) ++frame;
+    while (b->memory.slice(0).descriptor(frame).sequence == 0) ++frame;
     const bool owner_unknown = GENERATE(false, true);
     if (owner_unknown) {
-        b->memory.describe(frame, 1, 0, cache::all_sectors);
-        auto& descriptor = const_cast<cache::Descriptor&>(b->memory.descriptor(frame));
+        b->memory.slice(0).describe(frame, 1, 0, cache::all_sectors);
+        auto& descriptor = const_cast<cache::Descriptor&>(b->memory.slice(0).descriptor(frame));
         ++descriptor.sequence;  // As if the header had lost a write.
         descriptor.crc = descriptor.checksum();
     } else {
-        b->memory.frame(frame)[100] ^= std::byte{1};
+        b->memory.slice(0).frame(frame)[100] ^= std::byte{1};
     }
     for (int start = 0; start < 3; ++start) {
         restart(b);

@@ -16,7 +16,7 @@ struct Node : Rig {
 
     uint32_t dirty_frame() const {
         uint32_t frame = 0;
-        while (memory.descriptor(frame).sequence == 0) ++frame;
+        while (memory.slice(0).descriptor(frame).sequence == 0) ++frame;
         return frame;
     }
 
@@ -36,7 +36,7 @@ TEST_CASE("A write that was killed before its commit leaves the old data", "[rec
     {
         Node node(files);
         node.write(node.first, 0, 16, 0xaa);
-        node.memory.describe(900, 1, 0, cache::all_sectors);
+        node.memory.slice(0).describe(900, 1, 0, cache::all_sectors);
     }
     for (int restart = 0; restart < 2; ++restart) {
         Node node(files);
@@ -51,8 +51,8 @@ TEST_CASE("A write that was killed just after its commit wins over the version b
     {
         Node node(files);
         node.write(node.first, 0, 8, 0xaa);
-        node.memory.describe(900, 1, 0, cache::all_sectors);
-        node.memory.commit();
+        node.memory.slice(0).describe(900, 1, 0, cache::all_sectors);
+        node.memory.slice(0).commit();
     }
     {
         Node node(files);
@@ -70,7 +70,7 @@ TEST_CASE("A page that fails its checksum takes its own vdisk offline", "[recove
     {
         Node node(files);
         node.write(node.first, 0, 8, 0xaa);
-        node.memory.frame(node.dirty_frame())[100] ^= std::byte{1};
+        node.memory.slice(0).frame(node.dirty_frame())[100] ^= std::byte{1};
         node.write(node.second, 0, 8, 0xbb);
     }
     Node node(files);
@@ -88,8 +88,8 @@ TEST_CASE("A damaged descriptor takes every vdisk offline, as it could be any on
         frame = node.dirty_frame();
     }
     overwrite(files.options.memory_path,
-              static_cast<off_t>(page_bytes + frame * sizeof(cache::Descriptor) +
-                                 offsetof(cache::Descriptor, vdisk)),
+              static_cast<off_t>(round_up(sizeof(cache::Header), page_bytes) +
+                                 frame * sizeof(cache::Descriptor) + offsetof(cache::Descriptor, vdisk)),
               9);
     CHECK(Node(files).recover() == std::vector<uint64_t>{1, 2});
 }
@@ -154,7 +154,7 @@ TEST_CASE("The writes in a dump are never lost in silence", "[recovery]") {
         CHECK_THROWS_WITH(Node(files), Contains("cut short"));
     }
     SECTION("if the number of its last write is damaged") {
-        overwrite(dump, offsetof(cache::Header, committed), 0);
+        overwrite(dump, offsetof(cache::Header, slices), 0);
         CHECK_THROWS_WITH(Node(files), Contains("is damaged"));
     }
     SECTION("if a descriptor is wiped") {
@@ -258,12 +258,12 @@ TEST_CASE("A cache that is kept keeps its size, and one that is gone is reported
     files.options.bytes *= 2;
     {
         const Node node(files);
-        CHECK(node.memory.frame_count() == 1024);
+        CHECK(node.memory.slice(0).frame_count() == 1024);
         node.memory.remove();
     }
     const Node node(files, 2);
     CHECK(node.memory.lost());
-    CHECK(node.memory.frame_count() == 2048);
+    CHECK(node.memory.slice(0).frame_count() == 2048);
 }
 
 }  // namespace
