@@ -42,7 +42,7 @@ void Session::fire(Event event) {
     const State state = machine_.fire(shard(), event);
     listening_ = state != State::logging_out && state != State::parting && state != State::closing;
     if (state != State::reinstating) idle_seconds_ = 0;
-    if (state == State::reinstating || state == State::closing) ListLink<SessionTable::Strangers>::unlink();
+    if (state == State::reinstating || state == State::closing) table_.forget_stranger(*this);
 }
 
 // Seconds are counted and not measured, so that a pause of the whole node expires nobody.

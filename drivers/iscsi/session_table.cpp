@@ -1,19 +1,27 @@
 #include "drivers/iscsi/session_table.h"
 
-#include <iterator>
 #include <utility>
 
 #include "drivers/iscsi/session.h"
 
 namespace svc::iscsi {
 
-SessionTable::SessionTable(Shard& shard, scsi::Target& target)
-    : shard_(shard), target_(target), second_hand_(shard) {}
+SessionTable::SessionTable(Shard& shard, scsi::Target& target, Roll& roll)
+    : shard_(shard), target_(target), roll_(roll), second_hand_(shard) {}
 
 SessionTable::~SessionTable() { ASSERT(sessions_.empty()); }
 
+void SessionTable::expect() {
+    ++connection_count_;
+    ++stranger_count_;
+}
+
+void SessionTable::stop_expecting() {
+    --connection_count_;
+    --stranger_count_;
+}
+
 void SessionTable::admit(std::unique_ptr<Mover> mover, const Endpoints& endpoints) {
-    if (std::distance(strangers_.begin(), strangers_.end()) >= max_strangers) dismiss_stranger();
     Session& session = *new Session(*this, std::move(mover), endpoints);
     sessions_.push_back(session);
     strangers_.push_back(session);
@@ -21,10 +29,14 @@ void SessionTable::admit(std::unique_ptr<Mover> mover, const Endpoints& endpoint
     session.start();
 }
 
-bool SessionTable::dismiss_stranger() {
-    if (strangers_.empty()) return false;
-    strangers_.front().close("too many connections are waiting to log in");
-    return true;
+void SessionTable::dismiss_stranger() {
+    if (!strangers_.empty()) strangers_.front().close("too many connections are waiting to log in");
+}
+
+void SessionTable::forget_stranger(Session& session) {
+    ListLink<Strangers>& link = session;
+    if (link.linked()) --stranger_count_;
+    link.unlink();
 }
 
 void SessionTable::note_progress(Session& stranger) {
@@ -37,16 +49,10 @@ void SessionTable::tick() {
     if (!sessions_.empty()) second_hand_.start(second, [this] { tick(); });
 }
 
-bool SessionTable::has_room_for(const std::string& initiator_name) const {
-    const auto held = std::distance(seats_.lower_bound({initiator_name, 0, 0}),
-                                    seats_.upper_bound({initiator_name, UINT64_MAX, 0}));
-    return seats_.size() < max_sessions && held < max_sessions_per_initiator;
-}
-
 SessionTable::Seat* SessionTable::claim(const scsi::InitiatorPort& initiator, const PortalGroup& group,
                                         Session& session) {
-    const Seat::Key key{initiator.name, initiator.isid, group.tag};
-    if (!seats_.contains(key) && !has_room_for(initiator.name)) return nullptr;
+    const Roll::Key key{initiator.name, initiator.isid, group.tag};
+    if (!seats_.contains(key) && !roll_.enter(key)) return nullptr;
     Seat& seat = seats_.try_emplace(key, shard_.run_queue(), key).first->second;
     ++seat.claims;
     if (Session* older = std::exchange(seat.newest, &session)) older->close("it logged in again");
@@ -56,7 +62,9 @@ SessionTable::Seat* SessionTable::claim(const scsi::InitiatorPort& initiator, co
 void SessionTable::leave(Seat& seat, const Session& session, bool had_turn) {
     if (had_turn) seat.turn.sched_signal();
     if (seat.newest == &session) seat.newest = nullptr;
-    if (--seat.claims == 0) seats_.erase(seats_.find(seat.key));
+    if (--seat.claims > 0) return;
+    roll_.leave(seat.key);
+    seats_.erase(seats_.find(seat.key));
 }
 
 void SessionTable::close_all(Callback closed) {
@@ -67,6 +75,7 @@ void SessionTable::close_all(Callback closed) {
 
 void SessionTable::destroy(Session& session) {
     delete &session;
+    --connection_count_;
     report_if_closed();
 }
 

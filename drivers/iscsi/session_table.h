@@ -1,25 +1,19 @@
-// Owns a shard's sessions, and keeps what they share: the limits, the staging pool and the second hand.
-//
-// A connection is a stranger until it has a seat. Strangers are few: a new one displaces the one that has
-// been quiet for longest, so idle connections can neither keep a host out nor use up the descriptors.
+// Owns a shard's sessions, and keeps what they share: the seats, the staging pool and the second hand. A
+// connection is a stranger until it has a seat.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <string>
-#include <tuple>
 
 #include "core/shard.h"
 #include "drivers/iscsi/mover.h"
 #include "drivers/iscsi/portal.h"
+#include "drivers/iscsi/roll.h"
 #include "drivers/iscsi/staging.h"
 
 namespace svc::iscsi {
-
-inline constexpr uint32_t max_strangers = 256;
-inline constexpr uint32_t max_sessions = 8192;
-inline constexpr uint32_t max_sessions_per_initiator = 64;
 
 // One session's whole window of first bursts, and a first burst each for 64 more.
 inline constexpr uint32_t first_burst_pages = max_first_burst_bytes(Transport::tcp) / page_bytes;
@@ -31,24 +25,30 @@ public:
     struct All;
     struct Strangers;
 
-    // The right to have a nexus between two ports, which passes from one session to its successor.
+    // The right to have a nexus between two ports, which passes from one session to its successor. Between
+    // shards, the target sees to that.
     struct Seat {
-        using Key = std::tuple<std::string, uint64_t, uint16_t>;  // Name, ISID and portal group.
+        Seat(RunQueue& run_queue, Roll::Key ports) : key(std::move(ports)), turn(run_queue, 1) {}
 
-        Seat(RunQueue& run_queue, Key ports) : key(std::move(ports)), turn(run_queue, 1) {}
-
-        Key key;
+        Roll::Key key;
         WaitChannel turn;
         Session* newest = nullptr;
         uint32_t claims = 0;
     };
 
-    SessionTable(Shard& shard, scsi::Target& target);
+    SessionTable(Shard& shard, scsi::Target& target, Roll& roll);
     ~SessionTable();
 
+    // For any thread. The counts include the connections that are expected.
+    void expect();
+    uint32_t connection_count() const { return connection_count_; }
+    uint32_t stranger_count() const { return stranger_count_; }
+
+    // One of these two follows each `expect`.
     void admit(std::unique_ptr<Mover> mover, const Endpoints& endpoints);
-    // False if there is none.
-    bool dismiss_stranger();
+    void stop_expecting();
+
+    void dismiss_stranger();
     // `closed` runs from the run queue, once no session is left.
     void close_all(Callback closed);
 
@@ -56,25 +56,27 @@ public:
     Shard& shard() const { return shard_; }
     scsi::Target& target() const { return target_; }
     StagingPool& staging() { return staging_; }
-    uint16_t next_handle() { return last_handle_ = static_cast<uint16_t>(last_handle_ % UINT16_MAX + 1); }
+    uint16_t next_handle() { return roll_.next_handle(); }
     void note_progress(Session& stranger);
+    void forget_stranger(Session& session);
     // Closes the session that had the seat; the caller then waits for its turn. Null at a limit.
     Seat* claim(const scsi::InitiatorPort& initiator, const PortalGroup& group, Session& session);
     void leave(Seat& seat, const Session& session, bool had_turn);
     void destroy(Session& session);
 
 private:
-    bool has_room_for(const std::string& initiator_name) const;
     void tick();
     void report_if_closed();
 
     Shard& shard_;
     scsi::Target& target_;
+    Roll& roll_;
     StagingPool staging_{staging_pages, kept_staging_pages};
     List<Session, All> sessions_;
     List<Session, Strangers> strangers_;
-    std::map<Seat::Key, Seat> seats_;
-    uint16_t last_handle_ = 0;
+    std::map<Roll::Key, Seat> seats_;
+    std::atomic<uint32_t> connection_count_ = 0;
+    std::atomic<uint32_t> stranger_count_ = 0;
     Timer second_hand_;
     Callback closed_;
     WaitEntry closed_wait_;

@@ -8,13 +8,13 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "drivers/iscsi/tcp_mover.h"
 
 namespace svc::iscsi {
 namespace {
 
 constexpr int accepts_per_turn = 16;
 constexpr Nanos pause_when_full = 100 * millisecond;
+constexpr Nanos pause_for_other_shard = millisecond;
 
 void switch_on(const FileDescriptor& socket, int level, int option) {
     const int on = 1;
@@ -53,12 +53,11 @@ SocketAddress local_address(const FileDescriptor& socket) {
 
 }  // namespace
 
-TcpListener::TcpListener(Reactor& reactor, SessionTable& sessions, const PortalGroup& group,
-                         std::span<std::byte> shared_buffer, const SocketAddress& address)
-    : reactor_(reactor),
-      sessions_(sessions),
+TcpListener::TcpListener(Reactor& reactor, Dealer& dealer, const PortalGroup& group,
+                         const SocketAddress& address, Accepted accepted)
+    : dealer_(dealer),
       group_(group),
-      shared_buffer_(shared_buffer),
+      accepted_(std::move(accepted)),
       socket_(listen_on(address)),
       watch_(reactor, socket_.get(), EPOLLIN, [this](uint32_t) { accept_some(); }),
       pause_(reactor.shard()) {}
@@ -80,17 +79,25 @@ void TcpListener::accept_some() {
         warned_ = false;
         const Endpoints endpoints{group_, local_address(socket),
                                   SocketAddress(reinterpret_cast<sockaddr&>(peer))};
-        sessions_.admit(std::make_unique<TcpMover>(reactor_, std::move(socket), shared_buffer_), endpoints);
+        accepted_(std::move(socket), endpoints);
     }
 }
 
 void TcpListener::make_room(int error) {
-    if (sessions_.dismiss_stranger()) return;
+    if (const auto shard = dealer_.dismiss_stranger()) {
+        // Trying again at once would dismiss a stranger in every turn until that shard has closed the first.
+        if (*shard != 0) pause(pause_for_other_shard);
+        return;
+    }
     if (!std::exchange(warned_, true))
         log::warning("iscsi: new connections must wait: {}; raise the limit on open files (ulimit -n)",
                      errno_text(error));
+    pause(pause_when_full);
+}
+
+void TcpListener::pause(Nanos duration) {
     watch_.set_events(0);
-    pause_.start(pause_when_full, [this] { watch_.set_events(EPOLLIN); });
+    pause_.start(duration, [this] { watch_.set_events(EPOLLIN); });
 }
 
 }  // namespace svc::iscsi

@@ -1,31 +1,32 @@
 // Accepts the connections of one TCP portal.
 #pragma once
 
-#include <optional>
-#include <span>
+#include <functional>
 
 #include "core/file_descriptor.h"
 #include "core/reactor.h"
-#include "drivers/iscsi/session_table.h"
+#include "drivers/iscsi/dealer.h"
 
 namespace svc::iscsi {
 
 class TcpListener {
 public:
+    using Accepted = std::function<void(FileDescriptor socket, const Endpoints& endpoints)>;
+
     // Throws Error.
-    TcpListener(Reactor& reactor, SessionTable& sessions, const PortalGroup& group,
-                std::span<std::byte> shared_buffer, const SocketAddress& address);
+    TcpListener(Reactor& reactor, Dealer& dealer, const PortalGroup& group, const SocketAddress& address,
+                Accepted accepted);
 
     SocketAddress address() const;
 
 private:
     void accept_some();
     void make_room(int error);
+    void pause(Nanos duration);
 
-    Reactor& reactor_;
-    SessionTable& sessions_;
+    Dealer& dealer_;
     const PortalGroup& group_;
-    std::span<std::byte> shared_buffer_;
+    Accepted accepted_;
     FileDescriptor socket_;
     Watch watch_;
     Timer pause_;

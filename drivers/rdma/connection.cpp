@@ -67,6 +67,14 @@ void Connection::reject(std::span<const std::byte> private_data) {
     link_->reject(private_data);
 }
 
+std::unique_ptr<Link> Connection::release_link() {
+    ASSERT(phase_ == Phase::requested);
+    phase_ = Phase::refused;
+    link_->request = std::move(request_);
+    link_->lost = {};
+    return std::move(link_);
+}
+
 void Connection::close(Callback closed) {
     reject({});
     wait_cancel(notice_);

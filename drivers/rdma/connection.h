@@ -57,6 +57,7 @@ public:
     void close(Callback closed);
 
 private:
+    friend class Context;
     friend class Device;
     friend class Dma;
 
@@ -70,6 +71,9 @@ private:
     bool is_open() const { return phase_ == Phase::open; }
     ibv_send_wr& stage(Dma& dma, ibv_wr_opcode opcode);
     void report_if_closed();
+
+    // For Context. The link leaves unanswered, as it came.
+    std::unique_ptr<Link> release_link();
 
     // For Device.
     void post_staged();

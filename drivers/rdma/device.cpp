@@ -9,18 +9,32 @@ namespace {
 constexpr uint64_t receive_mark = uint64_t{1} << 63;
 constexpr Nanos tick_interval = second;
 
+Region make_region(Adapter& adapter, std::span<std::byte> memory) {
+    return {memory, adapter.register_memory(memory)};
+}
+
 }  // namespace
 
 Device::Device(Shard& shard, Adapter& adapter, std::span<std::byte> pages)
+    : Device{shard, adapter, make_region(adapter, pages),
+             make_region(adapter, zero_span(max_io_bytes).first_run()),
+             std::make_shared<std::atomic<uint32_t>>(0)} {}
+
+Device::Device(Shard& shard, Adapter& adapter, const Device& first)
+    : Device(shard, adapter, first.pages_, first.zeros_, first.adapter_connections_) {}
+
+Device::Device(Shard& shard, Adapter& adapter, Region pages, Region zeros,
+               std::shared_ptr<std::atomic<uint32_t>> adapter_connections)
     : shard_(shard),
       adapter_(adapter),
       limits_(adapter.limits()),
       completion_slots_(shard.run_queue(), limits_.completion_slots - receive_slots),
-      pages_(make_region(pages)),
-      zeros_(make_region(zero_span(max_io_bytes).first_run())),
+      pages_(std::move(pages)),
+      zeros_(std::move(zeros)),
       receive_memory_(divide_up(uint64_t{receive_slots} * max_message_bytes, page_bytes)),
-      receive_region_(make_region(receive_memory_.bytes())),
+      receive_region_(make_region(adapter, receive_memory_.bytes())),
       receives_(receive_slots),
+      adapter_connections_(std::move(adapter_connections)),
       tick_(shard) {
     for (size_t i = 0; i < receive_slots; ++i) {
         auto& [request, buffer] = receives_[i];
@@ -33,11 +47,13 @@ Device::Device(Shard& shard, Adapter& adapter, std::span<std::byte> pages)
 
 void Device::add(uint32_t number, Connection& connection) {
     ASSERT(connections_.emplace(number, &connection).second);
+    ++*adapter_connections_;
     keep_ticking();
 }
 
 void Device::remove(uint32_t number) {
     connections_.erase(number);
+    --*adapter_connections_;
     last_found_ = nullptr;
 }
 

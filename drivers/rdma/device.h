@@ -1,8 +1,9 @@
-// What the connections on one adapter share: registered memory, the receive queue, the completion queue, and
-// the work requests that wait for the end of the turn.
+// What a shard's connections on one adapter share: registered memory, the receive queue, the completion
+// queue, and the work requests that wait for the end of the turn.
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <deque>
 #include <memory>
 #include <span>
@@ -24,13 +25,15 @@ struct Region {
     }
 
     std::span<std::byte> memory;
-    std::unique_ptr<Registration> registration;
+    std::shared_ptr<Registration> registration;
 };
 
 class Device {
 public:
     // Throws Error.
     Device(Shard& shard, Adapter& adapter, std::span<std::byte> pages);
+    // For another shard than that of `first`, whose registered pages and limit on connections it shares.
+    Device(Shard& shard, Adapter& adapter, const Device& first);
 
     Shard& shard() { return shard_; }
     Adapter& adapter() { return adapter_; }
@@ -44,7 +47,7 @@ public:
         return zeros_.room_at(at) > 0 ? &zeros_ : nullptr;
     }
 
-    bool has_room() const { return connections_.size() < max_connections; }
+    bool has_room() const { return *adapter_connections_ < max_connections; }
     void add(uint32_t number, Connection& connection);
     void remove(uint32_t number);
     // Keeps a failed queue pair a little longer. Destroying it would discard its last receive completions,
@@ -74,7 +77,9 @@ private:
         std::unique_ptr<Link> link;
     };
 
-    Region make_region(std::span<std::byte> memory) { return {memory, adapter_.register_memory(memory)}; }
+    Device(Shard& shard, Adapter& adapter, Region pages, Region zeros,
+           std::shared_ptr<std::atomic<uint32_t>> adapter_connections);
+
     std::byte* receive_buffer(size_t index) const {
         return &receive_memory_.bytes()[index * max_message_bytes];
     }
@@ -96,6 +101,7 @@ private:
     std::vector<Receive> receives_;
 
     std::unordered_map<uint32_t, Connection*> connections_;
+    std::shared_ptr<std::atomic<uint32_t>> adapter_connections_;  // Those of all shards.
     Connection* last_found_ = nullptr;
     std::deque<Lingering> lingering_;
     WaitEntry destroying_;

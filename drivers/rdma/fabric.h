@@ -33,7 +33,7 @@ public:
     uint32_t key = 0;
 };
 
-// A protection domain, with one completion queue and one shared receive queue.
+// One shard's completion queue and shared receive queue, in a protection domain that all shards share.
 class Adapter {
 public:
     struct Limits {
@@ -93,6 +93,12 @@ public:
     // Throws Error.
     virtual std::unique_ptr<Listener> listen(const Address& address,
                                              std::function<void(std::unique_ptr<Link>)> requested) = 0;
+
+    // This shard's queues on the device that another shard knows as `first`. Throws Error.
+    virtual Adapter& share(Adapter& first) = 0;
+    // Makes an unanswered link report to this fabric. The shard that heard the request calls it, and may
+    // then only pass the link on. Throws Error.
+    virtual void take_over(Link& link) = 0;
 };
 
 // This machine's adapters, through librdmacm and libibverbs. Throws Error if it has none.

@@ -37,18 +37,27 @@ SystemAdapter::SystemAdapter(Reactor& reactor, ibv_context& verbs) : verbs_(verb
                .read_gather = at_most(std::clamp(device.max_sge_rd, 1, device.max_sge), max_gather),
                .read_depth = static_cast<uint32_t>(device.max_qp_init_rd_atom)};
 
-    domain_.reset(checked(ibv_alloc_pd(&verbs), "make a protection domain"));
-    wake_ups_.reset(checked(ibv_create_comp_channel(&verbs), "make a completion channel"));
+    domain_.reset(checked(ibv_alloc_pd(&verbs), "make a protection domain"), ibv_dealloc_pd);
+    make_queues(reactor);
+    make_nonblocking(verbs.async_fd);
+    device_watch_.emplace(reactor, verbs.async_fd, EPOLLIN, [this](uint32_t) { on_device_event(); });
+}
+
+SystemAdapter::SystemAdapter(Reactor& reactor, const SystemAdapter& first)
+    : verbs_(first.verbs_), limits_(first.limits_), domain_(first.domain_) {
+    make_queues(reactor);
+}
+
+void SystemAdapter::make_queues(Reactor& reactor) {
+    wake_ups_.reset(checked(ibv_create_comp_channel(&verbs_), "make a completion channel"));
     completions_.reset(checked(
-        ibv_create_cq(&verbs, static_cast<int>(limits_.completion_slots), nullptr, wake_ups_.get(), 0),
+        ibv_create_cq(&verbs_, static_cast<int>(limits_.completion_slots), nullptr, wake_ups_.get(), 0),
         "make a completion queue"));
     ibv_srq_init_attr shared{.attr = {.max_wr = receive_slots, .max_sge = 1}};
     receives_.reset(checked(ibv_create_srq(domain(), &shared), "make a shared receive queue"));
 
     make_nonblocking(wake_ups_->fd);
     watch_.emplace(reactor, wake_ups_->fd, EPOLLIN, [this](uint32_t) { on_woken(); });
-    make_nonblocking(verbs.async_fd);
-    device_watch_.emplace(reactor, verbs.async_fd, EPOLLIN, [this](uint32_t) { on_device_event(); });
 }
 
 void SystemAdapter::throw_failure(std::string_view action) const {
@@ -58,8 +67,8 @@ void SystemAdapter::throw_failure(std::string_view action) const {
     if ((number == ENOMEM || number == EPERM) && memlock.rlim_cur != RLIM_INFINITY)
         throw Error(
             "RDMA device {} cannot {}: the memlock limit of {} KiB is too low. Each device locks the whole "
-            "cache and up to 64 MiB more. Raise the limit with 'ulimit -l unlimited', or with "
-            "LimitMEMLOCK=infinity in a systemd unit",
+            "cache and up to 64 MiB more for each core. Raise the limit with 'ulimit -l unlimited', or "
+            "with LimitMEMLOCK=infinity in a systemd unit",
             name(), action, memlock.rlim_cur / 1024);
     throw Error("RDMA device {} cannot {}: {}", name(), action, errno_text(number));
 }

@@ -22,6 +22,8 @@ class SystemAdapter final : public Adapter {
 public:
     // Throws Error.
     SystemAdapter(Reactor& reactor, ibv_context& verbs);
+    // For another shard than that of `first`. Throws Error.
+    SystemAdapter(Reactor& reactor, const SystemAdapter& first);
 
     Limits limits() const override { return limits_; }
     std::unique_ptr<Registration> register_memory(std::span<std::byte> memory) override;
@@ -42,12 +44,13 @@ private:
         return made;
     }
     const char* name() const { return ibv_get_device_name(verbs_.device); }
+    void make_queues(Reactor& reactor);
     void on_woken();
     void on_device_event();
 
     ibv_context& verbs_;
     Limits limits_{};
-    Owned<ibv_pd, ibv_dealloc_pd> domain_;
+    std::shared_ptr<ibv_pd> domain_;
     Owned<ibv_comp_channel, ibv_destroy_comp_channel> wake_ups_;
     Owned<ibv_cq, ibv_destroy_cq> completions_;
     Owned<ibv_srq, ibv_destroy_srq> receives_;

@@ -66,6 +66,13 @@ public:
 
     ibv_context& verbs() const { return *id_->verbs; }
 
+    // Nobody may be reading the old channel meanwhile, and no event may await its acknowledgement. The kernel
+    // reports nothing on an identifier that is not yet accepted, so the new channel is quiet until then.
+    void report_to(rdma_event_channel& channel) {
+        if (rdma_migrate_id(id_.get(), &channel) != 0)
+            throw Error("cannot pass it to another core: {}", errno_text(errno));
+    }
+
     uint32_t accept(std::span<const std::byte> private_data, uint32_t send_slots,
                     uint32_t read_depth) override {
         const auto& device = static_cast<SystemAdapter&>(*adapter);
@@ -157,10 +164,23 @@ public:
         return listener;
     }
 
+    Adapter& share(Adapter& first) override {
+        const auto& original = static_cast<SystemAdapter&>(first);
+        if (SystemAdapter* known = find(original.verbs())) return *known;
+        return *adapters_.emplace_back(std::make_unique<SystemAdapter>(reactor_, original));
+    }
+
+    void take_over(Link& link) override { static_cast<SystemLink&>(link).report_to(*events_); }
+
 private:
-    SystemAdapter& adapter_for(ibv_context& verbs) {
+    SystemAdapter* find(const ibv_context& verbs) const {
         for (const auto& adapter : adapters_)
-            if (&adapter->verbs() == &verbs) return *adapter;
+            if (&adapter->verbs() == &verbs) return adapter.get();
+        return nullptr;
+    }
+
+    SystemAdapter& adapter_for(ibv_context& verbs) {
+        if (SystemAdapter* known = find(verbs)) return *known;
         return *adapters_.emplace_back(std::make_unique<SystemAdapter>(reactor_, verbs));
     }
 

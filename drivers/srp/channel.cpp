@@ -24,13 +24,13 @@ Channel::Channel(Resources& resources, Counters& counters, std::unique_ptr<rdma:
       login_(std::move(login)) {}
 
 bool Channel::accept(Nexus& owner, scsi::Nexus& nexus, OlderChannels older) {
-    const uint32_t credits = resources_.budget.take(login_.initiator);
+    const uint32_t credits = resources_.roll.take(login_.initiator);
     if (credits == 0) {
         refuse({RejectReason::channel_limit, "no credits are left for it: lower ch_count on the hosts"});
         return false;
     }
     if (!connection_->accept(*this, bytes_of(login_.response(credits, older)), send_slots_for(credits))) {
-        resources_.budget.give_back(login_.initiator, credits);
+        resources_.roll.give_back(login_.initiator, credits);
         refuse({RejectReason::no_resources, "its connection could not be set up"});
         return false;
     }
@@ -140,7 +140,7 @@ void Channel::abort_requests() {
 void Channel::finish_if_drained() {
     if (!machine_.in(State::request_wait) || !requests_.empty()) return;
     machine_.fire(shard_, Event::drained);
-    resources_.budget.give_back(login_.initiator, credits_.size());
+    resources_.roll.give_back(login_.initiator, credits_.size());
     shard_.run_queue().sched_async(finishing_, [this] { owner_->on_channel_closed(*this); });
 }
 

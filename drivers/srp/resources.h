@@ -4,16 +4,17 @@
 #include "core/pool.h"
 #include "drivers/rdma/context.h"
 #include "drivers/scsi/transport.h"
-#include "drivers/srp/credits.h"
 #include "drivers/srp/request.h"
+#include "drivers/srp/roll.h"
 
 namespace svc::srp {
 
 struct Resources {
-    Resources(rdma::Context& rdma_context, scsi::Target& scsi_target, uint32_t max_requests)
+    Resources(rdma::Context& rdma_context, scsi::Target& scsi_target, Roll& node_roll, uint32_t max_requests)
         : context(rdma_context),
           shard(context.shard()),
           target(scsi_target),
+          roll(node_roll),
           requests(shard.run_queue(), max_requests),
           spills(shard.run_queue(), requests.capacity()),
           last_nexus_gone(shard.run_queue(), 0) {}
@@ -21,7 +22,7 @@ struct Resources {
     rdma::Context& context;
     Shard& shard;
     scsi::Target& target;
-    CreditBudget budget;
+    Roll& roll;
     Pool<Request> requests;
     Pool<Spill> spills;
     uint32_t nexus_count = 0;

@@ -1,4 +1,6 @@
-// The SRP target: its ports, and the hosts logged in to them. It belongs to the context's shard.
+// The SRP target: its ports, and the hosts logged in to them. Each shard has a server, which is made and used
+// there. The first one listens, and deals logins out so that all those of an initiator port meet on one
+// shard.
 #pragma once
 
 #include <cstdint>
@@ -7,13 +9,16 @@
 #include <string>
 #include <vector>
 
+#include "core/crew.h"
 #include "core/sched.h"
 #include "drivers/rdma/address.h"
 #include "drivers/scsi/transport.h"
 
 namespace svc::rdma {
+class Connection;
 class Context;
-}
+class Listener;
+}  // namespace svc::rdma
 
 namespace svc::srp {
 
@@ -51,28 +56,45 @@ struct PortStatus {
     Counters counters;
 };
 
+// Adds one shard's ports to those of shard 0.
+void add_to(std::vector<PortStatus>& total, const std::vector<PortStatus>& part);
+
 class Port;
+class Roll;
 struct Resources;
 
 class Server {
 public:
     // Only a test that never sends more may give `max_requests`; by default there is room for every credit.
     Server(rdma::Context& context, scsi::Target& target, std::optional<uint32_t> max_requests = {});
+    // For each further shard, where only `ports` and `at_rest` are called.
+    Server(rdma::Context& context, scsi::Target& target, const Server& first);
     // Only after `stopped`, or before any host has logged in.
     ~Server();
 
+    // One server for each shard of the mesh, from this one on, before `listen`. Spread the context too.
+    void spread(Mesh& mesh, std::vector<Server*> servers);
     // Throws Error, whose text says what to do.
     void listen(const PortConfig& config);
+    // This shard's part.
     std::vector<PortStatus> ports() const;
-    // Stops listening and logs every host out. `stopped` runs from the run queue once each nexus is closed.
+    // Stops listening and logs every shard's hosts out. `stopped` runs later, once each nexus is closed.
     void stop(Callback stopped);
     // True if no request is under way and every credit is back.
     bool at_rest() const;
 
 private:
+    void deal(size_t port, std::unique_ptr<rdma::Connection> connection);
+    void log_out(Callback ended);
+
+    std::shared_ptr<Roll> roll_;
     std::unique_ptr<Resources> resources_;
     std::vector<std::unique_ptr<Port>> ports_;
     WaitEntry stopping_;
+
+    Crew crew_;
+    std::vector<Server*> servers_{this};
+    std::vector<std::unique_ptr<rdma::Listener>> listeners_;
 };
 
 }  // namespace svc::srp

@@ -5,16 +5,18 @@
 #include <cstring>
 #include <utility>
 
+#include "core/error.h"
+
 namespace svc::test {
 
 class FakeRdmaLink final : public rdma::Link {
 public:
     FakeRdmaLink(FakeFabric& fabric, FakePeer& host)
-        : peer(&host), fabric_(fabric), number_(fabric.next_number_++) {
+        : peer(&host), fabric_(&fabric), number_(fabric.next_number_++) {
         fabric.links_[number_] = this;
     }
     ~FakeRdmaLink() override {
-        fabric_.links_.erase(number_);
+        fabric_->links_.erase(number_);
         if (!peer) return;
         ASSERT(peer->state != FakePeer::State::waiting);
         peer->link_ = nullptr;
@@ -22,10 +24,10 @@ public:
 
     uint32_t accept(std::span<const std::byte> private_data, uint32_t send_slots,
                     uint32_t read_depth) override {
-        ASSERT(read_depth <= offered_read_depth);
+        ASSERT(read_depth <= offered_read_depth && adapter == fabric_);
         queue_.resize(send_slots);
         read_depth_ = read_depth;
-        inline_bytes = fabric_.inline_bytes;
+        inline_bytes = fabric_->inline_bytes;
         answer(FakePeer::State::accepted, private_data);
         return number_;
     }
@@ -36,7 +38,7 @@ public:
 
     bool post(ibv_send_wr& chain) override {
         if (peer && peer->refuses_posts) return false;
-        ++fabric_.counts.posts;
+        ++fabric_->counts.posts;
         for (const ibv_send_wr* request = &chain; request; request = request->next) enqueue(*request);
         return true;
     }
@@ -44,6 +46,14 @@ public:
     void disconnect() override {
         failed = true;
         if (peer) peer->state = FakePeer::State::disconnected;
+    }
+
+    void move_to(FakeFabric& fabric) {
+        ASSERT(queue_.empty() && !lost);
+        fabric_->links_.erase(number_);
+        fabric_ = &fabric;
+        number_ = fabric.next_number_++;
+        fabric.links_[number_] = this;
     }
 
     void deliver(std::span<const std::byte> message) {
@@ -63,9 +73,9 @@ public:
             failed |= status != IBV_WC_SUCCESS;
             if (entry.opcode == IBV_WR_RDMA_READ) --reads_;
             if (!failed && !entry.signalled) continue;
-            ++fabric_.counts.send_completions;
+            ++fabric_->counts.send_completions;
             // The spare field tells `poll` which slots this frees.
-            fabric_.complete({.wr_id = entry.id, .status = status, .qp_num = number_, .src_qp = executed_});
+            fabric_->complete({.wr_id = entry.id, .status = status, .qp_num = number_, .src_qp = executed_});
         }
         return ran;
     }
@@ -113,8 +123,8 @@ private:
         ASSERT(posted_ - reaped < queue_.size());
         ASSERT(!reads || ++reads_ <= read_depth_);
         ASSERT(pieces.size() <=
-               (reads ? fabric_.adapter_limits.read_gather : fabric_.adapter_limits.write_gather));
-        ++fabric_.counts.work_requests;
+               (reads ? fabric_->adapter_limits.read_gather : fabric_->adapter_limits.write_gather));
+        ++fabric_->counts.work_requests;
         Entry& entry = at(posted_++);
         entry.id = request.wr_id;
         entry.opcode = request.opcode;
@@ -139,7 +149,7 @@ private:
         ASSERT(entry.piece_count <= 1);
         const std::span<const std::byte> message =
             entry.piece_count == 0 ? std::span(entry.inline_bytes).first(entry.inline_size)
-                                   : fabric_.registered(entry.pieces[0]);
+                                   : fabric_->registered(entry.pieces[0]);
         peer->on_message(message,
                          entry.opcode == IBV_WR_SEND_WITH_INV ? std::optional(entry.key) : std::nullopt);
         return IBV_WC_SUCCESS;
@@ -148,15 +158,15 @@ private:
     ibv_wc_status move(const Entry& entry) {
         uint64_t address = entry.address;
         for (const ibv_sge& piece : entry.local()) {
-            const std::span<std::byte> local = fabric_.registered(piece);
+            const std::span<std::byte> local = fabric_->registered(piece);
             const std::span<std::byte> remote = peer->memory(entry.key);
             if (address > remote.size() || remote.size() - address < local.size()) {
-                ++fabric_.counts.access_errors;
+                ++fabric_->counts.access_errors;
                 return IBV_WC_REM_ACCESS_ERR;
             }
-            if (fabric_.moves_data && entry.opcode == IBV_WR_RDMA_READ)
+            if (fabric_->moves_data && entry.opcode == IBV_WR_RDMA_READ)
                 std::memcpy(local.data(), &remote[address], local.size());
-            else if (fabric_.moves_data)
+            else if (fabric_->moves_data)
                 std::memcpy(&remote[address], local.data(), local.size());
             address += local.size();
         }
@@ -171,20 +181,20 @@ private:
 
     bool receive(std::span<const std::byte> message) {
         if (failed) return true;
-        if (fabric_.receives_.empty()) return false;
-        const FakeFabric::Receive slot = fabric_.receives_.front();
-        fabric_.receives_.pop_front();
+        if (fabric_->receives_.empty()) return false;
+        const FakeFabric::Receive slot = fabric_->receives_.front();
+        fabric_->receives_.pop_front();
         failed = message.size() > slot.buffer.length;
-        if (!failed) std::ranges::copy(message, fabric_.registered(slot.buffer).begin());
-        fabric_.complete({.wr_id = slot.id,
-                          .status = failed ? IBV_WC_LOC_LEN_ERR : IBV_WC_SUCCESS,
-                          .opcode = IBV_WC_RECV,
-                          .byte_len = static_cast<uint32_t>(message.size()),
-                          .qp_num = number_});
+        if (!failed) std::ranges::copy(message, fabric_->registered(slot.buffer).begin());
+        fabric_->complete({.wr_id = slot.id,
+                           .status = failed ? IBV_WC_LOC_LEN_ERR : IBV_WC_SUCCESS,
+                           .opcode = IBV_WC_RECV,
+                           .byte_len = static_cast<uint32_t>(message.size()),
+                           .qp_num = number_});
         return true;
     }
 
-    FakeFabric& fabric_;
+    FakeFabric* fabric_;
     uint32_t number_;
     std::vector<Entry> queue_;
     uint32_t posted_ = 0;
@@ -231,9 +241,9 @@ struct FakeFabric::FakeListener final : rdma::Listener {
 };
 
 struct FakeFabric::FakeRegistration final : rdma::Registration {
-    ~FakeRegistration() override { fabric->registrations_[key] = {}; }
+    ~FakeRegistration() override { (*domain)[key] = {}; }
 
-    FakeFabric* fabric = nullptr;
+    std::shared_ptr<Domain> domain;
 };
 
 std::unique_ptr<rdma::Listener> FakeFabric::listen(
@@ -245,6 +255,21 @@ std::unique_ptr<rdma::Listener> FakeFabric::listen(
     listener->requested = std::move(requested);
     ASSERT(listeners_.emplace(address.socket.port(), listener.get()).second);
     return listener;
+}
+
+rdma::Adapter& FakeFabric::share(rdma::Adapter& first) {
+    if (has_no_queues) throw Error("it cannot make a completion queue");
+    domain_ = static_cast<FakeFabric&>(first).domain_;
+    return *this;
+}
+
+void FakeFabric::take_over(rdma::Link& link) {
+    if (takes_no_links) throw Error("cannot pass it to another core");
+    static_cast<FakeRdmaLink&>(link).move_to(*this);
+}
+
+size_t FakeFabric::registrations_of(std::span<const std::byte> memory) const {
+    return std::ranges::count(*domain_, memory.data(), &std::span<std::byte>::data);
 }
 
 void FakeFabric::connect(FakePeer& peer, uint16_t port, std::span<const std::byte> private_data,
@@ -275,14 +300,14 @@ bool FakeFabric::may_touch(std::span<const std::byte> memory) const {
 
 std::unique_ptr<rdma::Registration> FakeFabric::register_memory(std::span<std::byte> memory) {
     auto registration = std::make_unique<FakeRegistration>();
-    registration->fabric = this;
-    registration->key = static_cast<uint32_t>(registrations_.size());
-    registrations_.push_back(memory);
+    registration->domain = domain_;
+    registration->key = static_cast<uint32_t>(domain_->size());
+    domain_->push_back(memory);
     return registration;
 }
 
 std::span<std::byte> FakeFabric::registered(const ibv_sge& piece) const {
-    const std::span<std::byte> region = registrations_.at(piece.lkey);
+    const std::span<std::byte> region = domain_->at(piece.lkey);
     const uint64_t offset = piece.addr - reinterpret_cast<uintptr_t>(region.data());
     ASSERT(piece.length > 0 && offset < region.size() && piece.length <= region.size() - offset);
     return region.subspan(offset, piece.length);

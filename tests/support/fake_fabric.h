@@ -75,10 +75,13 @@ public:
     bool run();
     // True if a work request that has yet to run names any of this memory.
     bool may_touch(std::span<const std::byte> memory) const;
+    size_t registrations_of(std::span<const std::byte> memory) const;
     size_t free_receives() const { return receives_.size(); }
 
     std::unique_ptr<rdma::Listener> listen(
         const rdma::Address& address, std::function<void(std::unique_ptr<rdma::Link>)> requested) override;
+    rdma::Adapter& share(rdma::Adapter& first) override;
+    void take_over(rdma::Link& link) override;
     Limits limits() const override { return adapter_limits; }
     std::unique_ptr<rdma::Registration> register_memory(std::span<std::byte> memory) override;
     void post_receives(ibv_recv_wr& chain) override;
@@ -88,10 +91,13 @@ public:
     Limits adapter_limits{.completion_slots = 32767, .write_gather = 16, .read_gather = 16, .read_depth = 16};
     uint32_t inline_bytes = rdma::max_inline_bytes;
     bool moves_data = true;  // Off for a benchmark, as that is the adapter's work and not the processor's.
+    bool has_no_queues = false;  // These two make it fail as a further shard's fabric.
+    bool takes_no_links = false;
     Counts counts;
 
 private:
     friend class FakeRdmaLink;
+    using Domain = std::vector<std::span<std::byte>>;  // Registered memory, by key.
     struct FakeListener;
     struct FakeRegistration;
     struct Receive {
@@ -103,7 +109,7 @@ private:
     void complete(const ibv_wc& completion);
 
     std::map<uint16_t, FakeListener*> listeners_;
-    std::vector<std::span<std::byte>> registrations_{1};  // By key.
+    std::shared_ptr<Domain> domain_ = std::make_shared<Domain>(1);
     std::map<uint32_t, FakeRdmaLink*> links_;
     uint32_t next_number_ = 1;
     std::deque<Receive> receives_;

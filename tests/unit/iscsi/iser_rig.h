@@ -17,6 +17,7 @@ public:
         reactor.add_poller(adapter_);
         iser_.portals = {address};
         listener_ = context_.listen({address}, [this](std::unique_ptr<rdma::Connection> connection) {
+            dealer.deal();
             sessions.admit(std::make_unique<IserMover>(std::move(connection)), {iser_, address, address});
         });
     }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/crc32c.h"
+#include "drivers/iscsi/dealer.h"
 #include "drivers/iscsi/session.h"
 #include "drivers/iscsi/tcp_mover.h"
 #include "tests/support/test_shard.h"
@@ -135,6 +136,7 @@ public:
     FileDescriptor connect() {
         std::array<int, 2> ends{};
         ASSERT(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
+        dealer.deal();
         sessions.admit(std::make_unique<TcpMover>(reactor, FileDescriptor(ends[0]), buffer_.bytes()),
                        {tcp, address, address});
         return FileDescriptor(ends[1]);
@@ -155,7 +157,9 @@ public:
     Reactor reactor{shard};
     ToyTarget target{shard};
     PortalGroup tcp{Transport::tcp, target_name, 1};
-    SessionTable sessions{shard, target};
+    Roll roll;
+    SessionTable sessions{shard, target, roll};
+    Dealer dealer{sessions};
 
 private:
     PageBuffer buffer_{16};
