@@ -3,6 +3,7 @@
 
 #include <list>
 #include <map>
+#include <set>
 
 #include "core/pool.h"
 #include "drivers/scsi/it_nexus.h"
@@ -14,6 +15,7 @@ class Pair;
 struct Host {
     HostConfig config;
     std::map<uint32_t, Disk*> luns;
+    std::set<uint32_t> luns_elsewhere;
     List<ItNexus> logins;  // With the proxies of those at the partner.
     std::shared_ptr<WaitChannel> forward_share;
 };

@@ -12,6 +12,7 @@ ItNexus::ItNexus(Inventory& inventory, Host& host, const InitiatorPort& initiato
       max_parameter_pages(std::max(1U, inventory.parameter_buffers.capacity_pages() / 32)),
       parameter_pages(inventory.shard.run_queue(), max_parameter_pages),
       inventory_(inventory),
+      luns_elsewhere_(&host.luns_elsewhere),
       id_{initiator.protocol, initiator.name, initiator.isid, port.relative_id},
       port_(std::move(port)),
       host_serial_(host.config.serial),
@@ -25,7 +26,7 @@ ItNexus::ItNexus(Inventory& inventory, Host& host, const InitiatorPort& initiato
     });
     host.logins.push_back(*this);
     for (const auto& [lun, disk] : host.luns) map(lun, *disk);
-    luns_changed = false;
+    luns_changed.take();
 }
 
 // The limits shrink with what is free, so that stalled hosts and sick disks always leave some to others.
@@ -83,6 +84,8 @@ void ItNexus::evict(const Completion& completion) {
 void ItNexus::drop_paths(const Completion& completion) {
     abort_tasks({}, completion);
     paths_.clear();
+    static const std::set<uint32_t> none;
+    luns_elsewhere_ = &none;
     unlink();
 }
 
@@ -96,7 +99,7 @@ Path* ItNexus::path_to(uint64_t disk_serial) const {
 void ItNexus::map(uint32_t lun, Disk& disk) {
     if (lun >= paths_.size()) paths_.resize(lun + 1);
     paths_[lun] = std::make_unique<Path>(inventory_.shard.run_queue(), *this, lun, disk);
-    luns_changed = !is_proxy;
+    if (!is_proxy) luns_changed.raise();
 }
 
 void ItNexus::unmap(uint32_t lun, const Completion& completion) {
@@ -117,13 +120,13 @@ void ItNexus::unmap(uint32_t lun, const Completion& completion) {
     paths_[lun].reset();
     for (CopyStatus& copy : copies)
         if (copy.lun == lun) copy = {};
-    luns_changed = !is_proxy;
+    if (!is_proxy) luns_changed.raise();
     limit_stall();
 }
 
 Sense ItNexus::take_attention(Path& path) {
     if (path.attentions.any()) return sense_of(path.attentions.take());
-    luns_changed = false;
+    luns_changed.take();
     return sense_of(Attention::luns_changed);
 }
 

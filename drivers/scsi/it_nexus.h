@@ -1,8 +1,10 @@
 // One login: its LUNs, its tasks, its share of the node's pages, and task management.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "core/state_machine.h"
@@ -37,6 +39,20 @@ struct TaskFilter {
     bool matches(const Task& task) const;
 };
 
+// An attention that is reported on one LUN for all. The nexuses of one login at several homes share it. No
+// order is needed: each shard raises it after its own change, and it is cleared before the host is told.
+class LunsChanged {
+public:
+    void share(std::atomic<bool>& flag) { flag_ = &flag; }
+    bool is_raised() const { return flag_->load(std::memory_order_relaxed); }
+    void raise() { *flag_ = true; }
+    bool take() { return is_raised() && flag_->exchange(false); }
+
+private:
+    std::atomic<bool> own_ = false;
+    std::atomic<bool>* flag_ = &own_;
+};
+
 class ItNexus final : public Nexus, public ListNode {  // On its host's list.
 public:
     ItNexus(Inventory& inventory, Host& host, const InitiatorPort& initiator, TargetPort port, Callback evict,
@@ -58,6 +74,8 @@ public:
     const std::vector<std::unique_ptr<Path>>& paths() const { return paths_; }
     Path* find_path(uint32_t lun) const { return lun < paths_.size() ? paths_[lun].get() : nullptr; }
     Path* path_to(uint64_t disk_serial) const;
+    // Those whose disks are another shard's.
+    const std::set<uint32_t>& luns_elsewhere() const { return *luns_elsewhere_; }
 
     void map(uint32_t lun, Disk& disk);
     void unmap(uint32_t lun, const Completion& completion);
@@ -74,7 +92,7 @@ public:
     // Evicts the login unless the tasks that are waited for are retired within `max_stall`.
     void limit_stall();
 
-    bool has_attention(const Path& path) const { return path.attentions.any() || luns_changed; }
+    bool has_attention(const Path& path) const { return path.attentions.any() || luns_changed.is_raised(); }
     Sense take_attention(Path& path);
 
     // Called when a command has to wait for `page_share`.
@@ -86,7 +104,7 @@ public:
     uint64_t reset_request = 0;                  // As a disk's.
     std::shared_ptr<WaitChannel> forward_share;  // Its host's.
 
-    bool luns_changed = false;  // An attention that is reported on one LUN for all.
+    LunsChanged luns_changed;
     WaitChannel page_share;
     const uint32_t max_parameter_pages;
     WaitChannel parameter_pages;
@@ -104,11 +122,13 @@ private:
     TaskManagement::Result perform(const TaskManagement& request, const Completion& completion);
     TaskManagement::Result perform_on(Path& path, const TaskManagement& request,
                                       const Completion& completion);
+    TaskManagement::Result perform_without_path(const TaskManagement& request, const Completion& completion);
     bool reset(Disk& disk, Attention attention, const Completion& completion);
     bool has_running_task(const TaskFilter& filter) const;
 
     Inventory& inventory_;
     std::vector<std::unique_ptr<Path>> paths_;
+    const std::set<uint32_t>* luns_elsewhere_;  // Its host's, for as long as it has one.
     List<Task::Record> tasks_;
     uint32_t task_count_ = 0;
     std::multimap<const Task*, Waiter> awaited_;

@@ -25,7 +25,7 @@ void Path::raise(Attention attention) {
 }
 
 uint32_t Path::lend_attentions() {
-    if (!attentions.any() && std::exchange(nexus.luns_changed, false)) raise(Attention::luns_changed);
+    if (!attentions.any() && nexus.luns_changed.take()) raise(Attention::luns_changed);
     return attentions.bits() & ~std::exchange(lent_attentions, attentions.bits());
 }
 

@@ -52,6 +52,11 @@ void unmap_lun(Host& host, uint32_t lun, const Completion& completion) {
     host.luns.erase(lun);
 }
 
+void announce_luns(const Host& host) {
+    for (ItNexus& nexus : host.logins)
+        if (!nexus.is_proxy) nexus.luns_changed.raise();
+}
+
 void add_logins(const Host& host, std::vector<Login>& logins) {
     for (const ItNexus& nexus : host.logins)
         if (!nexus.is_proxy) logins.push_back({host.config.serial, nexus.id().initiator(), nexus.port()});
@@ -163,6 +168,7 @@ void Server::map(uint64_t host_serial, uint32_t lun, uint64_t disk_serial) {
     Host& host = inventory_->hosts.at(host_serial);
     Disk& disk = inventory_->disks.at(disk_serial);
     ASSERT(lun <= max_lun && !host.luns.contains(lun) && !disk.lun_by_host.contains(host_serial));
+    ASSERT(!host.luns_elsewhere.contains(lun));
     host.luns[lun] = &disk;
     disk.lun_by_host[host_serial] = lun;
     for (ItNexus& nexus : host.logins) nexus.map(lun, disk);
@@ -170,6 +176,20 @@ void Server::map(uint64_t host_serial, uint32_t lun, uint64_t disk_serial) {
 
 void Server::unmap(uint64_t host_serial, uint32_t lun, Done done) {
     unmap_lun(inventory_->hosts.at(host_serial), lun, inventory_->completions.make(std::move(done)));
+}
+
+void Server::map_elsewhere(uint64_t host_serial, uint32_t lun) {
+    Host& host = inventory_->hosts.at(host_serial);
+    ASSERT(lun <= max_lun && !host.luns.contains(lun) && !host.luns_elsewhere.contains(lun));
+    host.luns_elsewhere.insert(lun);
+    announce_luns(host);
+}
+
+void Server::unmap_elsewhere(uint64_t host_serial, uint32_t lun) {
+    Host& host = inventory_->hosts.at(host_serial);
+    ASSERT(host.luns_elsewhere.contains(lun));
+    host.luns_elsewhere.erase(lun);
+    announce_luns(host);
 }
 
 std::vector<Login> Server::logins() const {

@@ -56,11 +56,25 @@ Result ItNexus::perform(const TaskManagement& request, const Completion& complet
         default:
             if (Path* const path = find_path(decode_lun(request.lun)))
                 return perform_on(*path, request, completion);
-            // Tasks may outlast their LUN, and the host takes any answer for their end.
-            if (request.function < Function::query_task)
-                abort_tasks({.lun = decode_lun(request.lun)}, completion);
-            return Result::no_such_lun;
+            return perform_without_path(request, completion);
     }
+}
+
+// Tasks may outlast their LUN, and the host takes any answer for their end. If the LUN is now another
+// shard's, the host gets that one's answer, unless the task is found here.
+Result ItNexus::perform_without_path(const TaskManagement& request, const Completion& completion) {
+    const Function function = request.function;
+    TaskFilter filter{.lun = decode_lun(request.lun)};
+    if (!luns_elsewhere().contains(*filter.lun)) {
+        if (function < Function::query_task) abort_tasks(filter, completion);
+        return Result::no_such_lun;
+    }
+    if (function == Function::clear_aca || function == Function::query_async_event)
+        return Result::no_such_lun;
+    if (function == Function::abort_task || function == Function::query_task) filter.tag = request.victim_tag;
+    if (function >= Function::query_task)
+        return has_running_task(filter) ? Result::succeeded : Result::no_such_lun;
+    return abort_tasks(filter, completion) ? Result::complete : Result::no_such_lun;
 }
 
 Result ItNexus::perform_on(Path& path, const TaskManagement& request, const Completion& completion) {

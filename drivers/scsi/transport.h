@@ -11,6 +11,10 @@
 // receive buffer to its pages. A transport never runs a `done` or calls `retire` from inside those calls.
 // `receive` may also come late, once older tasks have had their data: a transport keeps what the host sent
 // unasked, and never stops reading to wait for it.
+//
+// On several cores the disk may be another shard's. What "runs from the run queue" may then run as a
+// courier's job, and an abort takes a moment to arrive: until it is done, its tasks may still move data and
+// respond.
 #pragma once
 
 #include <array>
@@ -54,6 +58,7 @@ struct Response {
     PageSpan data;
 };
 
+class Crossing;
 class Errand;
 class Execution;
 
@@ -84,6 +89,8 @@ public:
         Task* task = nullptr;
         Execution* execution = nullptr;
         Errand* errand = nullptr;
+        Crossing* crossing = nullptr;
+        bool turned_away = false;  // By a berth.
     } record;
 
 protected:
@@ -142,7 +149,8 @@ public:
 
     // Null if no host has this port. The transport closes an older nexus of the same two ports first, and
     // waits for it. `evict` asks the transport to end the login and `close` the nexus, as when its host is
-    // removed; it runs from the run queue, and never after `close`.
+    // removed or it has logged in again on another shard; it runs from the run queue, and never after
+    // `close`.
     virtual Nexus* open_nexus(const InitiatorPort& initiator, const TargetPort& port, Callback evict) = 0;
 
 protected:

@@ -47,8 +47,15 @@ Sense current_sense(Execution& command) {
 // Linux and libiscsi take a LUN's first two bytes for its number, so it is reported in the plain form.
 void report_mapped_luns(const Execution& command, Composer& out) {
     out.add(Be64{});
-    for (const auto& path : command.nexus().paths())
-        if (path) out.add(be64(uint64_t{path->lun} << 48));
+    const auto add = [&](uint64_t lun) { out.add(be64(lun << 48)); };
+    const std::set<uint32_t>& elsewhere = command.nexus().luns_elsewhere();
+    auto other = elsewhere.begin();
+    for (const auto& path : command.nexus().paths()) {
+        if (!path) continue;
+        while (other != elsewhere.end() && *other < path->lun) add(*other++);
+        add(path->lun);
+    }
+    std::for_each(other, elsewhere.end(), add);
     // An empty list would stop some hosts from ever asking again.
     if (out.size() == sizeof(Be64)) out.add(Be64{});
     out.set_length<Be32>(0, sizeof(Be64));
@@ -155,7 +162,7 @@ void report_luns(Execution& command) {
     const uint32_t allocation = command.cdb.u32(6);
     if (command.cdb[2] > all) return command.fail(sense::invalid_field_in_cdb(2));
     if (command.cdb[2] == well_known) return command.reply_with(allocation, bytes_of(Be64{}));
-    command.nexus().luns_changed = false;
+    command.nexus().luns_changed.take();
     command.reply(allocation, report_mapped_luns);
 }
 
