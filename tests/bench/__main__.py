@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import figures, node_cases, page, pair_cases, path_cases, queue_cases, sweep_cases
+from bench import figures, node_cases, page, pair_cases, path_cases, queue_cases, size_cases, sweep_cases
 from bench.load import Plan
 from bench.peers import parse_peers
 from bench.report import Row, markdown
@@ -25,6 +25,10 @@ _FUNCTIONS: list[Callable[[Plan], list[Row]]] = [
     sweep_cases.sweep,
     node_cases.memory,
     node_cases.idle,
+    size_cases.footprint,
+    size_cases.many_vdisks,
+    size_cases.many_hosts,
+    size_cases.recovery,
     path_cases.unequal_cables,
     path_cases.shared_cable,
     path_cases.host_pause,

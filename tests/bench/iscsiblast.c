@@ -339,6 +339,8 @@ static void load(void) {
     double time = now();
     run.from = time + job.warmup;
     run.until = run.from + job.seconds;
+    puts("started");
+    (void)fflush(stdout);
     for (; run.idle_count < job.depth; run.idle_count++)
         run.idle_slots[run.idle_count] = (byte)run.idle_count;
     while (has_work(time) || run.idle_count < job.depth) {
@@ -413,8 +415,6 @@ int main(int argc, char** argv) {
     else
         connect_to_target();
     if (!job.sleep) pin(1);
-    puts("started");
-    (void)fflush(stdout);
     load();
     report();
     return run.errors != 0;

@@ -38,13 +38,14 @@ class Load:
     sequential: bool = False
     once: bool = False
     spin: bool = False
+    initiator: str = HOST_IQN
 
     def start(self, seconds: float, warmup: float = 0) -> "Running":
         """Returns as the first command is sent."""
         flags = {"--sequential": self.sequential, "--once": self.once, "--sleep": not self.spin}
         words = [
             *(flag for flag, chosen in flags.items() if chosen),
-            *("--initiator", HOST_IQN, "--offset", self.offset, "--span", self.span, "--warmup", warmup),
+            *("--initiator", self.initiator, "--offset", self.offset, "--span", self.span, "--warmup", warmup),
             *(self.url, self.direction, self.size, self.depth, seconds),
         ]
         return Running([*DIE_WITH_PARENT, str(BIN / "iscsiblast"), *map(str, words)])
@@ -58,6 +59,7 @@ class Running:
         self._command = " ".join(command)
         self._process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, bufsize=0)
         assert self._process.stdout
+        self.pid = self._process.pid
         self._first_line = self._process.stdout.readline()
 
     def finish(self) -> Figures:

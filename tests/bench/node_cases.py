@@ -65,7 +65,7 @@ def speed(plan: Plan) -> list[Row]:
         return rows
 
 
-def _memory_mib(node: Node) -> float:
+def memory_mib(node: Node) -> float:
     """The process's peak, or what it holds now with all of its files in RAM, mapped or not, if that is more."""
     lines = (line.split() for line in Path(f"/proc/{node.pid}/status").read_text().splitlines())
     held = {words[0]: int(words[1]) * KIB for words in lines if words[-1] == "kB"}
@@ -83,10 +83,10 @@ def memory(_plan: Plan) -> list[Row]:
             pass_once(url, direction, data_mib * MIB)
         Load(url, "read", 64 * KIB, 64, span=data_mib * MIB).run(seconds=2)  # A scan alone may not be kept.
         allowed = Target(most=CACHE_MIB * 1.05 + 128)
-        return [Row("memory with the cache full, MiB", [_memory_mib(node)], {"cache size": [CACHE_MIB]}, allowed)]
+        return [Row("memory with the cache full, MiB", [memory_mib(node)], {"cache size": [CACHE_MIB]}, allowed)]
 
 
-def _cpu_seconds(pid: int) -> float:
+def cpu_seconds(pid: int) -> float:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
@@ -100,9 +100,9 @@ def idle(plan: Plan) -> list[Row]:
             pass_once(node.url(node.provision()), "write", 64 * MIB)
 
             def measure() -> dict[str, float]:
-                before, seconds = _cpu_seconds(node.pid), 2 * plan.seconds
+                before, seconds = cpu_seconds(node.pid), 2 * plan.seconds
                 time.sleep(seconds)
-                return {"percent": 100 * (_cpu_seconds(node.pid) - before) / seconds}
+                return {"percent": 100 * (cpu_seconds(node.pid) - before) / seconds}
 
             with node.login() as host:
                 host.flush()
