@@ -1,5 +1,5 @@
 // Whatever decides where and when the vdisks of this node's group are served: the node itself, or its member
-// of an I/O group, whose calls these are. It belongs to the shard.
+// of an I/O group, whose calls these are. Each home has one.
 #pragma once
 
 #include <functional>

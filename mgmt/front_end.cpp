@@ -82,52 +82,55 @@ NodeProfile profile_of(uint32_t node, const Settings& settings, const std::vecto
     return profile;
 }
 
-// To SCSI, the two nodes of a group are one target device.
-FrontEnd::FrontEnd(Reactor& reactor, BufferSource& parameter_buffers, scsi::StateStore& states,
-                   const System& system, uint32_t node)
-    : reactor_(reactor),
-      system_(system),
-      node_(node),
-      scsi_(reactor.shard(), parameter_buffers, states,
-            target_name(system, group::node_id_at(group::group_of(node), 0))) {}
+FrontEnd::FrontEnd(std::vector<Seat> seats, Mesh* mesh, const System& system, uint32_t node)
+    : seats_(std::move(seats)), mesh_(mesh), system_(system), node_(node) {}
 
 FrontEnd::~FrontEnd() = default;
 
-void FrontEnd::set_host(const Host& host) { scsi_.set_host({host.serial, host.ports, host.chap}); }
+void FrontEnd::listen(const Settings& settings, const std::vector<std::string>& srp_places,
+                      std::span<std::byte> pages,
+                      const std::function<void(const scsi::TargetPort&)>& add_port) {
+    Reactor& reactor = seats_.front().reactor;
+    scsi::Target& target = seats_.front().target;
+    reactor.call([&] {
+        if (!settings.srp.empty() || !settings.iser.empty())
+            rdma_ = std::make_unique<rdma::Context>(reactor, pages);
 
-void FrontEnd::listen(scsi::Target& target, const Settings& settings,
-                      const std::vector<std::string>& srp_places, std::span<std::byte> pages) {
-    if (!settings.srp.empty() || !settings.iser.empty())
-        rdma_ = std::make_unique<rdma::Context>(reactor_, pages);
+        iscsi_ = std::make_unique<iscsi::Server>(reactor, target, target_name(system_, node_),
+                                                 scsi::first_relative_port(node_));
+        for (const SocketAddress& address : settings.iscsi)
+            log::info("listening for iSCSI on {}", iscsi_->listen_tcp(address).text());
+        for (const rdma::Address& address : settings.iser) {
+            iscsi_->listen_iser(*rdma_, address.socket);
+            log::info("listening for iSER on {}", address.text());
+        }
+        for (const scsi::TargetPort& port : iscsi_->ports()) add_port(port);
 
-    iscsi_ = std::make_unique<iscsi::Server>(reactor_, target, target_name(system_, node_),
-                                             scsi::first_relative_port(node_));
-    for (const SocketAddress& address : settings.iscsi)
-        log::info("listening for iSCSI on {}", iscsi_->listen_tcp(address).text());
-    for (const rdma::Address& address : settings.iser) {
-        iscsi_->listen_iser(*rdma_, address.socket);
-        log::info("listening for iSER on {}", address.text());
-    }
-    for (const scsi::TargetPort& port : iscsi_->ports()) scsi_.add_port(port);
-
-    if (settings.srp.empty()) return;
-    srp_ = std::make_unique<srp::Server>(*rdma_, target);
-    for (const rdma::Address& address : settings.srp) {
-        const srp::PortConfig port = srp_port(system_, node_, place_of(srp_places, address), address);
-        srp_->listen(port);
-        scsi_.add_port({scsi::Protocol::srp, port.relative_id,
-                        fmt::format("{:016x}{:016x}", port.id_ext, port.ioc_guid)});
-        log::info("listening for SRP on {}", port.address.text());
-    }
+        if (settings.srp.empty()) return;
+        srp_ = std::make_unique<srp::Server>(*rdma_, target);
+        for (const rdma::Address& address : settings.srp) {
+            const srp::PortConfig port = srp_port(system_, node_, place_of(srp_places, address), address);
+            srp_->listen(port);
+            add_port({scsi::Protocol::srp, port.relative_id,
+                      fmt::format("{:016x}{:016x}", port.id_ext, port.ioc_guid)});
+            log::info("listening for SRP on {}", port.address.text());
+        }
+    });
 }
 
 std::vector<srp::PortStatus> FrontEnd::srp_status() const {
-    return srp_ ? srp_->ports() : std::vector<srp::PortStatus>();
+    std::vector<srp::PortStatus> ports;
+    seats_.front().reactor.call([&] {
+        if (srp_) ports = srp_->ports();
+    });
+    return ports;
 }
 
 void FrontEnd::stop(Pending& pending) {
-    if (iscsi_) iscsi_->stop(pending.add());
-    if (srp_) srp_->stop(pending.add());
+    seats_.front().reactor.call([&] {
+        if (iscsi_) iscsi_->stop(pending.add());
+        if (srp_) srp_->stop(pending.add());
+    });
 }
 
 }  // namespace svc::mgmt

@@ -1,4 +1,4 @@
-// All that hosts talk to: the SCSI layer and the transports. It belongs to the shard.
+// The transports that hosts talk to, on every shard.
 #pragma once
 
 #include <memory>
@@ -10,7 +10,7 @@
 #include "drivers/srp/server.h"
 #include "mgmt/records.h"
 #include "mgmt/settings.h"
-#include "mgmt/shard_thread.h"
+#include "mgmt/shards.h"
 
 namespace svc::iscsi {
 class Server;
@@ -31,27 +31,32 @@ std::vector<std::string> place_srp_ports(std::vector<std::string> places,
 // A listener on all addresses stands there as each of this machine's own.
 NodeProfile profile_of(uint32_t node, const Settings& settings, const std::vector<std::string>& srp_places);
 
+// For management's threads. It waits for the shards, but for no host.
 class FrontEnd {
 public:
-    FrontEnd(Reactor& reactor, BufferSource& parameter_buffers, scsi::StateStore& states,
-             const System& system, uint32_t node);
+    struct Seat {
+        Reactor& reactor;
+        scsi::Target& target;
+    };
+
+    // One seat for each shard. With one, there is no mesh.
+    FrontEnd(std::vector<Seat> seats, Mesh* mesh, const System& system, uint32_t node);
+    // Once the shards have stopped.
     ~FrontEnd();
 
-    scsi::Server& scsi() { return scsi_; }
-    void set_host(const Host& host);
-
-    // `pages` is the cache's memory. Throws Error, after which the caller must still `stop`.
-    void listen(scsi::Target& target, const Settings& settings, const std::vector<std::string>& srp_places,
-                std::span<std::byte> pages);
+    // `pages` is the cache's memory. `add_port` runs on the first shard, before a host can log in to that
+    // port. Throws Error, after which the caller must still `stop`.
+    void listen(const Settings& settings, const std::vector<std::string>& srp_places,
+                std::span<std::byte> pages, const std::function<void(const scsi::TargetPort&)>& add_port);
     std::vector<srp::PortStatus> srp_status() const;
-    // Logs every host out.
+    // Begins to log every host out.
     void stop(Pending& pending);
 
 private:
-    Reactor& reactor_;
+    const std::vector<Seat> seats_;
+    Mesh* const mesh_;
     const System system_;
     const uint32_t node_;
-    scsi::Server scsi_;
     std::unique_ptr<rdma::Context> rdma_;
     std::unique_ptr<iscsi::Server> iscsi_;
     std::unique_ptr<srp::Server> srp_;

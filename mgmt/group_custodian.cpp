@@ -30,16 +30,16 @@ std::string_view status_text(group::Standing standing) {
 GroupCustodian::GroupCustodian(const Surroundings& with, const Settings& settings, group::States stored)
     : shard_(with.reactor.shard()),
       cluster_(with.cluster),
-      storage_(with.storage),
+      volumes_(with.volumes),
       link_(with.reactor, link_config(settings, cluster_)),
       watch_timer_(shard_),
       unpaired_{partner_missing},
       waiting_{group_waiting} {
-    storage_.open_cache(with.memory, &link_);
+    volumes_.open_mirrored(with.memory, link_);
     group::Arbiter& arbiter = cluster_.arbiter(
         [&reactor = with.reactor](std::function<void()> job) { reactor.post(std::move(job)); });
     member_.emplace(group::Surroundings{shard_, with.lease, link_, arbiter, with.environment,
-                                        storage_.cache(), with.local_states},
+                                        volumes_.cache(), with.local_states},
                     group::Options{cluster_.node_id(), with.memory.id(), settings.lease, settings.ups},
                     std::move(stored));
 }
@@ -55,7 +55,7 @@ void GroupCustodian::set_partner(std::optional<SocketAddress> address) {
 }
 
 uint64_t GroupCustodian::copies_of(uint64_t serial) const {
-    return storage_.cache().mirror().copies_of(serial);
+    return volumes_.cache().mirror().copies_of(serial);
 }
 
 void GroupCustodian::watch() {

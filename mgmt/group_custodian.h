@@ -5,7 +5,7 @@
 #include "drivers/fabric/partner_link.h"
 #include "mgmt/cluster/cluster.h"
 #include "mgmt/custodian.h"
-#include "mgmt/storage.h"
+#include "mgmt/volumes.h"
 
 namespace svc::mgmt {
 
@@ -19,12 +19,12 @@ public:
         cluster::Cluster& cluster;
         group::Environment& environment;
         Lease& lease;
-        Storage& storage;
+        Volumes& volumes;
         cache::CacheMemory& memory;
         scsi::StateStore& local_states;
     };
 
-    // Opens the storage's cache too. Throws Error.
+    // Opens the volumes' cache too. Throws Error.
     GroupCustodian(const Surroundings& surroundings, const Settings& settings, group::States stored);
 
     group::Member& member() { return *member_; }
@@ -56,7 +56,7 @@ private:
 
     Shard& shard_;
     cluster::Cluster& cluster_;
-    Storage& storage_;
+    Volumes& volumes_;
     fabric::PartnerLink link_;
     std::optional<group::Member> member_;
     bool has_partner_ = false;

@@ -83,29 +83,24 @@ public:
     // The reports of those that are present and answer soon.
     std::vector<Report> survey(const std::vector<cluster::NodeInfo>& nodes, const Question& question);
 
-    // Runs `work`, which must not block, on the shard and returns its result.
+    // Runs `work`, which must not block, on the first shard and returns its result.
     template <class Work>
     auto on_shard(Work work) {
         if constexpr (std::is_void_v<std::invoke_result_t<Work>>) {
-            reactor().call(work);
+            shards().reactor().call(work);
         } else {
             std::invoke_result_t<Work> result{};
-            reactor().call([&] { result = work(); });
+            shards().reactor().call([&] { result = work(); });
             return result;
         }
     }
-    // The same for each of many objects. Hosts' requests get their turn between batches.
+    // The same for each of many objects.
     template <class T, class Work>
     auto on_shard_each(const std::vector<const T*>& objects, Work work) {
-        constexpr size_t batch = 256;
         std::vector<std::invoke_result_t<Work, const T&>> results;
         results.reserve(objects.size());
-        while (results.size() < objects.size()) {
-            const size_t end = std::min(results.size() + batch, objects.size());
-            reactor().call([&] {
-                while (results.size() < end) results.push_back(work(*objects[results.size()]));
-            });
-        }
+        call_for_each(shards().reactor(), objects,
+                      [&](const T* object) { results.push_back(work(*object)); });
         return results;
     }
     // Lets other commands run during `work`, which must not touch `config`.
@@ -118,7 +113,7 @@ public:
     EventLog& events;
     Storage& storage() { return *node_.storage_; }
     FrontEnd& front_end() { return *node_.front_end_; }
-    Reactor& reactor() { return node_.shard_.reactor(); }
+    Shards& shards() { return node_.shards_; }
     const Space& space() const { return node_.space_; }
 
 private:

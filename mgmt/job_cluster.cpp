@@ -80,7 +80,7 @@ std::vector<cluster::NodeInfo> Job::nodes() const {
     group::Standing own{};
     std::string detail;
     bool paired = false;
-    node_.shard_.reactor().call([&] {
+    node_.shards_.reactor().call([&] {
         const group::Member& member = node_.group_->member();
         own = member.standing();
         detail = member.detail();

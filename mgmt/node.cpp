@@ -27,15 +27,14 @@ Node::Node(Settings settings, Process process)
       events_(*store_),
       errand_runner_("do what the I/O group needs of etcd", idle_interval, [this] { run_errands(); }),
       follower_("follow the cluster", idle_interval, [this] { follow_cluster(); }),
-      shard_(events_, settings_.core),
-      disk_states_(*store_, shard_.reactor()) {
+      shards_(events_, settings_.cores) {
     // A member's database is only a copy of what etcd has.
     if (store_->load(membership_kind).empty()) directory_.check_changes(config_.system.changes);
 }
 
 Node::~Node() {
     stop_workers();
-    shard_.stop();
+    shards_.stop();
 }
 
 std::vector<StoreChange> Node::with_counters(Transaction transaction) const {
@@ -150,7 +149,7 @@ Report Node::answer(const Question& question) {
     if (!serving_) throw Error("The node {} is still starting", settings_.name);
     Report report = reporter_->answer(question);
     if (question.topic == Question::Topic::standing && group_ != nullptr)
-        shard_.reactor().call(
+        shards_.reactor().call(
             [&] { report.online = group_->member().standing() == group::Standing::online; });
     return report;
 }
@@ -162,32 +161,39 @@ void Node::stop_workers() {
     follower_.stop();
 }
 
-bool Node::quiesce() {
-    stop_workers();
-    Reactor& reactor = shard_.reactor();
-    if (cluster_ && !cache_is_spare_) return false;
-    if (front_end_ && !cluster_) {
-        Pending logouts;
-        reactor.call([&] { front_end_->stop(logouts); });
-        logouts.wait();
-    }
-    Status drained = Status::ok;
-    if (recovered_ && !cluster_) {
-        reactor.call_and_wait([&](Callback done) {
-            storage_->cache().drain([&drained, done](Status status) {
-                drained = status;
+Status Node::drain_cache() {
+    std::vector<Status> results(homes_.size());
+    Pending drains;
+    for (size_t number = 0; number < homes_.size(); ++number) {
+        Home& home = homes_[number];
+        home.reactor.call([&] {
+            home.volumes.cache().drain([&result = results[number], done = drains.add()](Status status) {
+                result = status;
                 done();
             });
         });
     }
+    drains.wait();
+    return std::ranges::max(results);
+}
+
+bool Node::quiesce() {
+    stop_workers();
+    if (cluster_ && !cache_is_spare_) return false;
+    if (front_end_ && !cluster_) {
+        Pending logouts;
+        front_end_->stop(logouts);
+        logouts.wait();
+    }
+    const Status drained = recovered_ && !cluster_ ? drain_cache() : Status::ok;
     if (drained != Status::ok)
         log::warning("the back end cannot take the cache's data: {}", describe(drained));
-    if (storage_) reactor.call_and_wait([this](Callback done) { storage_->backend().stop(done); });
+    if (storage_) shards_.reactor().call_and_wait([this](Callback done) { storage_->backend().stop(done); });
     return drained == Status::ok;
 }
 
 void Node::halt(bool drained) {
-    shard_.stop();
+    shards_.stop();
     ::unlink(control_socket().c_str());
     const std::lock_guard lock(memory_mutex_);
     halted_ = true;

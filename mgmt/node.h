@@ -14,13 +14,13 @@
 #include "mgmt/cluster/cluster.h"
 #include "mgmt/configuration.h"
 #include "mgmt/control_socket.h"
-#include "mgmt/disk_state_store.h"
 #include "mgmt/event_log.h"
+#include "mgmt/front_end.h"
 #include "mgmt/housekeeper.h"
 #include "mgmt/reconciler.h"
 #include "mgmt/report.h"
 #include "mgmt/settings.h"
-#include "mgmt/shard_thread.h"
+#include "mgmt/shards.h"
 #include "mgmt/space.h"
 #include "mgmt/state_directory.h"
 
@@ -87,6 +87,10 @@ private:
     void map_cache_memory(const std::string& path);
     void store_local_facts(const LocalFacts& facts, Transaction along = {});
     void build_layers();
+    void build_home(uint32_t number, const group::States& states);
+    void build_front_end();
+    void add_port(const scsi::TargetPort& port);
+    std::vector<uint64_t> examine_cache();
     void recover_alone();
     void find_mdisks(Job& job);
 
@@ -101,6 +105,7 @@ private:
     Reply run(const Arguments& arguments);
     Report answer(const Question& question);
     void stop_workers();
+    Status drain_cache();
 
     // node_cluster.cpp
     void join_cluster();
@@ -155,12 +160,12 @@ private:
     std::optional<SocketAddress> partner_address_;  // The follower's, as is the next.
     std::string etcd_fault_;
 
-    ShardThread shard_;
-    DiskStateStore disk_states_;
-    Lease lease_{shard_.shard()};
+    Shards shards_;
+    Lease lease_{shards_.reactor().shard()};
     std::unique_ptr<Storage> storage_;
-    std::unique_ptr<Custodian> custodian_;
-    GroupCustodian* group_ = nullptr;  // The same, in a cluster.
+    Homes homes_;
+    GroupCustodian* group_ = nullptr;               // In a cluster, the custodian of the one home.
+    std::unique_ptr<scsi::Switchyard> switchyard_;  // Null if there is one shard.
     std::unique_ptr<FrontEnd> front_end_;
     std::unique_ptr<Reconciler> reconciler_;
     std::unique_ptr<Reporter> reporter_;

@@ -28,6 +28,14 @@ void Node::join_cluster() {
         const std::lock_guard lock(memory_mutex_);
         store_local_facts(local_);  // They may be in the system's record, which the cluster replaces.
     }
+    // Before it joins, because a member cannot run alone again.
+    if (last_cache != 0 && store_->load(membership_kind).empty()) {
+        open_cache_memory();
+        if (memory_->slices() > 1)
+            throw Error(
+                "several cores have left writes in this node's cache, and a cluster cannot take those over; "
+                "first run the node without [cluster] and stop it cleanly");
+    }
     const auto seed = [this] { return cluster::Seed{system_id_, with_counters({})}; };
     const auto cache_id = [this, last_cache] {
         // If a member has lost its cache, the group must find that out.
@@ -78,7 +86,7 @@ void Node::follow_cluster() {
     for (const cluster::NodeInfo& node : cluster_->nodes())
         if (node.id == group::partner_of(id_)) partner = node.fabric;
     if (partner != std::exchange(partner_address_, partner))
-        shard_.reactor().call([&] { group_->set_partner(partner); });
+        shards_.reactor().call([&] { group_->set_partner(partner); });
     if (const std::string fault = cluster_->fault(); fault != std::exchange(etcd_fault_, fault))
         fault.empty() ? events_.clear(etcd_unusable, {}) : events_.raise(etcd_unusable, {}, fault);
 
@@ -122,7 +130,7 @@ void Node::run_errands() {
             take_update();
         }
         errands_.drop_first(1);
-        shard_.reactor().post(errand.done);
+        shards_.reactor().post(errand.done);
     }
 }
 
@@ -160,9 +168,10 @@ bool Node::wait_while_progressing(Pending& pending) {
     auto deadline = std::chrono::steady_clock::now() + stop_patience;
     while (!pending.wait_for(std::chrono::milliseconds(500))) {
         uint64_t left = 0;
-        shard_.reactor().call([&] {
-            left = storage_->cache().dirty_pages() + storage_->cache().mirror().held_frames();
-            for (const auto& [serial, held] : reconciler_->vdisks())
+        shards_.reactor().call([&] {
+            cache::Cache& cache = homes_.front().volumes.cache();
+            left = cache.dirty_pages() + cache.mirror().held_frames();
+            for (const auto& [serial, held] : homes_.front().vdisks)
                 left += group_->owner_of(serial) == id_ ? 1 : 0;
         });
         const auto now = std::chrono::steady_clock::now();
@@ -176,18 +185,21 @@ bool Node::wait_while_progressing(Pending& pending) {
 void Node::leave_group() {
     if (!cluster_ || !recovered_) return;
     const auto step = [this](const std::function<void()>& start) {
-        shard_.reactor().call(start);
+        shards_.reactor().call(start);
         return wait_while_progressing(leaving_);
     };
     const auto hand_over = [this] { group_->member().hand_over(leaving_.add()); };
-    const auto log_out = [this] { front_end_->stop(leaving_); };
+    const auto log_out = [this] {
+        front_end_->stop(leaving_);
+        return wait_while_progressing(leaving_);
+    };
     const auto leave = [this] {
         group_->member().leave([this, done = leaving_.add()](bool spare) {
             cache_is_spare_ = spare;
             done();
         });
     };
-    if (step(hand_over) && step(log_out)) step(leave);
+    if (step(hand_over) && log_out()) step(leave);
     if (!cache_is_spare_) log::warning("the I/O group may still need this cache, so it is saved");
     const std::lock_guard lock(mutex_);
     has_left_ = true;

@@ -1,6 +1,8 @@
 // Node: from the stored configuration to serving hosts. No command runs yet.
 #include <sys/resource.h>
 
+#include <future>
+
 #include "cache/cache.h"
 #include "core/log.h"
 #include "mgmt/commands/mdisks.h"
@@ -57,10 +59,8 @@ void Node::start() {
         store_local_facts(facts);
     });
     if (cluster_) errand_runner_.start();  // The member cannot serve without it, and so not before the floor.
-    shard_.reactor().call([this] {
-        front_end_->listen(cluster_ ? group_->member().target() : front_end_->scsi(), settings_,
-                           local_.srp_ports, memory_->pages());
-    });
+    front_end_->listen(settings_, local_.srp_ports, memory_->pages(),
+                       [this](const scsi::TargetPort& port) { add_port(port); });
     serving_ = true;
     events_.raise(node_started, {}, "svcnode " SVC_VERSION);
     housekeeper_.start();
@@ -92,6 +92,8 @@ void Node::store_local_facts(const LocalFacts& facts, Transaction along) {
 }
 
 void Node::map_cache_memory(const std::string& path) {
+    // A pair's caches mirror each other over one link, which one shard serves.
+    const size_t homes = settings_.clustered() ? 1 : std::max<size_t>(settings_.cores.size(), 1);
     SystemRandom random;
     memory_ = std::make_unique<cache::CacheMemory>(
         cache::CacheMemory::Options{.memory_path = path,
@@ -99,7 +101,8 @@ void Node::map_cache_memory(const std::string& path) {
                                     .bytes = settings_.cache_bytes,
                                     .dirty_id = local_.dirty_cache,
                                     .floor = local_.cache_floor,
-                                    .set_aside = settings_.clustered() && !founding_},
+                                    .set_aside = settings_.clustered() && !founding_,
+                                    .slices = static_cast<uint32_t>(homes)},
         random);
 }
 
@@ -135,41 +138,75 @@ void Node::open_cache_memory() {
 }
 
 void Node::build_layers() {
+    shards_.connect(memory_->slices());
+    shards_.reactor().call([&] {
+        storage_ = std::make_unique<Storage>(
+            shards_.reactor(), shards_.mesh(),
+            back_end_config(settings_, system_id_, id_, cluster_ ? &lease_ : nullptr));
+        storage_->backend().keep_open(memory_->file());
+    });
     group::States states;
     for (DiskState& state : load_all<DiskState>(*store_)) states[state.serial] = std::move(state.bytes);
-    Reactor& reactor = shard_.reactor();
-    reactor.call([&] {
-        storage_ = std::make_unique<Storage>(
-            reactor, back_end_config(settings_, system_id_, id_, cluster_ ? &lease_ : nullptr));
-        const auto make_front_end = [&](scsi::StateStore& store) {
-            front_end_ = std::make_unique<FrontEnd>(reactor, storage_->cache().parameter_buffers(), store,
-                                                    config_.system, id_);
-        };
-        if (cluster_) {
-            auto custodian = std::make_unique<GroupCustodian>(
-                GroupCustodian::Surroundings{reactor, *cluster_, *this, lease_, *storage_, *memory_,
-                                             disk_states_},
-                settings_, std::move(states));
-            group_ = custodian.get();
-            custodian_ = std::move(custodian);
-            make_front_end(group_->member().states());
-            group_->member().attach(front_end_->scsi());
-        } else {
-            storage_->open_cache(*memory_, nullptr);
-            storage_->cache().set_power_protected(settings_.ups);
-            make_front_end(disk_states_);
-            custodian_ = std::make_unique<SoleCustodian>(
-                reactor.shard(), *storage_, front_end_->scsi(), std::move(states),
-                [this](Release release) { housekeeper_.add(std::move(release)); });
-        }
-    });
-    const Reconciler::Surroundings layers{reactor, config_, *storage_, *front_end_, *custodian_};
+    for (uint32_t number = 0; number < memory_->slices(); ++number)
+        shards_.reactor(number).call([&] { build_home(number, states); });
+    build_front_end();
+
+    const Reconciler::Surroundings layers{shards_, config_, *storage_, homes_, switchyard_.get()};
     reconciler_ = std::make_unique<Reconciler>(layers, id_, cluster_ != nullptr);
-    reporter_ = std::make_unique<Reporter>(layers, *reconciler_, id_);
+    reporter_ = std::make_unique<Reporter>(*storage_, homes_, id_);
     const Changes everything = config_.everything();
     space_.apply(everything);
     tell_event_log(everything);
     reconciler_->apply(everything, nullptr);
+}
+
+// On its shard.
+void Node::build_home(uint32_t number, const group::States& states) {
+    Reactor& reactor = shards_.reactor(number);
+    Home& home = homes_.emplace_back(reactor, *store_);
+    const auto make_server = [&](scsi::StateStore& store) {
+        // To SCSI, the two nodes of a group are one target device.
+        home.scsi.emplace(reactor.shard(), home.volumes.cache().parameter_buffers(), store,
+                          target_name(config_.system, group::node_id_at(group::group_of(id_), 0)));
+    };
+    if (cluster_) {
+        auto custodian = std::make_unique<GroupCustodian>(
+            GroupCustodian::Surroundings{reactor, *cluster_, *this, lease_, home.volumes, *memory_,
+                                         home.states},
+            settings_, states);
+        group_ = custodian.get();
+        home.custodian = std::move(custodian);
+        make_server(group_->member().states());
+        group_->member().attach(*home.scsi);
+    } else {
+        home.volumes.open_slice(*memory_, number);
+        home.volumes.cache().set_power_protected(settings_.ups);
+        make_server(home.states);
+        home.custodian = std::make_unique<SoleCustodian>(
+            reactor.shard(), home.volumes, *home.scsi, states,
+            [this](Release release) { housekeeper_.add(std::move(release)); });
+    }
+}
+
+void Node::build_front_end() {
+    std::vector<scsi::Target*> targets;
+    for (Home& home : homes_) targets.push_back(cluster_ ? &group_->member().target() : &*home.scsi);
+    std::vector<Shard*> shards;
+    for (uint32_t shard = 0; shard < shards_.size(); ++shard)
+        shards.push_back(&shards_.reactor(shard).shard());
+    if (shards.size() > 1) switchyard_ = std::make_unique<scsi::Switchyard>(*shards_.mesh(), shards, targets);
+
+    std::vector<FrontEnd::Seat> seats;
+    for (uint32_t shard = 0; shard < shards_.size(); ++shard)
+        seats.push_back({shards_.reactor(shard), switchyard_ ? switchyard_->gate(shard) : *targets.front()});
+    front_end_ = std::make_unique<FrontEnd>(std::move(seats), shards_.mesh(), config_.system, id_);
+}
+
+// On the first shard, which lets no host in while it waits for the others.
+void Node::add_port(const scsi::TargetPort& port) {
+    homes_.front().scsi->add_port(port);
+    for (auto home = homes_.begin() + 1; home != homes_.end(); ++home)
+        home->reactor.call([&] { home->scsi->add_port(port); });
 }
 
 void Node::find_mdisks(Job& job) {
@@ -184,17 +221,38 @@ void Node::find_mdisks(Job& job) {
     detect_mdisks(job, false);
 }
 
+// All homes check their pages at the same time. Returns the vdisks that have lost some.
+std::vector<uint64_t> Node::examine_cache() {
+    std::vector<std::future<cache::Cache::Findings>> searches;
+    for (Home& home : homes_)
+        searches.push_back(std::async(std::launch::async, [&home] {
+            cache::Cache::Findings found;
+            home.reactor.call([&] { found = home.volumes.cache().examine(); });
+            return found;
+        }));
+    std::vector<uint64_t> corrupt;
+    for (auto& search : searches) {
+        const cache::Cache::Findings found = search.get();
+        corrupt.insert(corrupt.end(), found.corrupt.begin(), found.corrupt.end());
+        // Pages in another slice than their vdisk's would be thrown away.
+        for (const uint64_t serial : found.strangers) ASSERT(config_.vdisk_or_retiree(serial) == nullptr);
+    }
+    return corrupt;
+}
+
 void Node::recover_alone() {
-    std::vector<StoreChange> records;
-    shard_.reactor().call([&] {
-        // The reconciler would wait for the shard, so here the loss is only stored.
-        storage_->cache().recover([&](const std::vector<uint64_t>& serials) {
-            announce_loss({.offline = serials});
-            records = store_alone(loss_in(config_, 0, {.offline = serials}));
+    if (const std::vector<uint64_t> corrupt = examine_cache(); !corrupt.empty()) {
+        announce_loss({.offline = corrupt});
+        apply(store_alone(loss_in(config_, 0, {.offline = corrupt})));
+    }
+    for (Home& home : homes_) home.reactor.call([&] { home.volumes.cache().discard_unsound(); });
+    // No sooner, because a start that fails before this point saves nothing.
+    shards_.reactor().call([this] { memory_->end_recovery(); });
+    for (Home& home : homes_)
+        home.reactor.call([&] {
+            home.volumes.cache().adopt_sound();
+            static_cast<SoleCustodian&>(*home.custodian).start();
         });
-        static_cast<SoleCustodian&>(*custodian_).start();
-    });
-    apply(records);
 }
 
 }  // namespace svc::mgmt

@@ -32,39 +32,30 @@ struct Reconciler::Touched {
 };
 
 Reconciler::Reconciler(const Surroundings& with, uint32_t node, bool clustered)
-    : reactor_(with.reactor),
+    : reactor_(with.shards.reactor()),
       config_(with.config),
       storage_(with.storage),
-      front_end_(with.front_end),
-      custodian_(with.custodian),
+      homes_(with.homes),
+      access_(with.shards, with.homes, with.switchyard),
       io_group_(group::group_of(node)),
       clustered_(clustered) {}
-
-// Hosts' requests get their turn between batches.
-template <class Range, class Work>
-void Reconciler::on_shard_each(const Range& range, Work work) {
-    constexpr size_t batch = 256;
-    for (auto next = range.begin(); next != range.end();)
-        reactor_.call([&] {
-            for (size_t count = 0; count < batch && next != range.end(); ++count) work(*next++);
-        });
-}
 
 // All that takes away comes first, from the top down, as what is given may be the same LUN, port or mdisk.
 void Reconciler::apply(const Changes& changes, const Token& token) {
     const Touched touched = touched_by(changes);
-    on_shard_each(touched.slots, [&](const Slot& slot) { unmap_if_stale(slot, token); });
-    on_shard_each(changes.hosts, [&](const Change<Host>& change) { narrow_host(change, token); });
+    unmap_stale(touched.slots, token);
+    narrow_hosts(changes.hosts, token);
     remove_released(touched.vdisks);
-    on_shard_each(touched.mdisks, [this](uint64_t serial) {
+    call_for_each(reactor_, touched.mdisks, [this](uint64_t serial) {
         if (!config_.mdisks.contains(serial)) update_mdisk(serial);
     });
-    on_shard_each(touched.mdisks, [this](uint64_t serial) { update_mdisk(serial); });
-    on_shard_each(touched.vdisks, [&](uint64_t serial) { update_vdisk(serial, token); });
-    on_shard_each(changes.hosts, [this](const Change<Host>& change) {
-        if (change.after) front_end_.set_host(*change.after);
-    });
-    on_shard_each(touched.slots, [this](const Slot& slot) { map_if_missing(slot); });
+    call_for_each(reactor_, touched.mdisks, [this](uint64_t serial) { update_mdisk(serial); });
+    update_vdisks(touched.vdisks, token);
+    std::vector<scsi::HostConfig> hosts;
+    for (const auto& [before, after] : changes.hosts)
+        if (after) hosts.push_back({after->serial, after->ports, after->chap});
+    access_.set_hosts(hosts);
+    map_missing(touched.slots);
 }
 
 Reconciler::Touched Reconciler::touched_by(const Changes& changes) const {
@@ -108,47 +99,69 @@ const Vdisk* Reconciler::wanted_at(const Slot& slot) const {
     return vdisk != nullptr && vdisk->moving_to == 0 ? vdisk : nullptr;
 }
 
-void Reconciler::unmap_if_stale(const Slot& slot, const Token& token) {
-    const auto mapped = luns_.find(slot);
-    if (mapped == luns_.end()) return;
-    if (const Vdisk* wanted = wanted_at(slot); wanted != nullptr && wanted->tenure == mapped->second) return;
-    front_end_.scsi().unmap(slot.first, slot.second, [token] {});
-    luns_.erase(mapped);
+void Reconciler::unmap_stale(const std::set<Slot>& slots, const Token& token) {
+    std::vector<HostAccess::Lun> stale;
+    for (const Slot& slot : slots) {
+        const auto mapped = luns_.find(slot);
+        if (mapped == luns_.end()) continue;
+        const Vdisk* wanted = wanted_at(slot);
+        if (wanted != nullptr && wanted->tenure == mapped->second.tenure) continue;
+        stale.push_back({slot.first, slot.second, mapped->second.home});
+        luns_.erase(mapped);
+    }
+    access_.unmap(stale, token);
 }
 
-void Reconciler::map_if_missing(const Slot& slot) {
-    const Vdisk* wanted = wanted_at(slot);
-    if (wanted != nullptr && luns_.try_emplace(slot, wanted->tenure).second)
-        front_end_.scsi().map(slot.first, slot.second, wanted->serial);
+void Reconciler::map_missing(const std::set<Slot>& slots) {
+    std::vector<HostAccess::Lun> missing;
+    for (const Slot& slot : slots) {
+        const Vdisk* wanted = wanted_at(slot);
+        if (wanted == nullptr) continue;
+        const uint32_t home = home_of(*wanted, homes_);
+        if (luns_.try_emplace(slot, Mapped{wanted->tenure, home}).second)
+            missing.push_back({slot.first, slot.second, home, wanted->serial});
+    }
+    access_.map(missing);
 }
 
-void Reconciler::narrow_host(const Change<Host>& change, const Token& token) {
-    if (!change.before) return;
-    if (!change.after) return front_end_.scsi().remove_host(change.before->serial, [token] {});
-    Host narrowed = *change.before;
-    const auto is_lost = [&](const scsi::HostPort& port) {
-        return std::ranges::count(change.after->ports, port) == 0;
-    };
-    if (std::erase_if(narrowed.ports, is_lost) > 0) front_end_.set_host(narrowed);
+void Reconciler::narrow_hosts(const std::vector<Change<Host>>& changes, const Token& token) {
+    std::vector<uint64_t> removed;
+    std::vector<scsi::HostConfig> narrowed;
+    for (const Change<Host>& change : changes) {
+        if (!change.before) continue;
+        scsi::HostConfig host{change.before->serial, change.before->ports, change.before->chap};
+        const auto is_lost = [&](const scsi::HostPort& port) {
+            return std::ranges::count(change.after->ports, port) == 0;
+        };
+        if (!change.after)
+            removed.push_back(host.serial);
+        else if (std::erase_if(host.ports, is_lost) > 0)
+            narrowed.push_back(std::move(host));
+    }
+    access_.remove_hosts(removed, token);
+    access_.set_hosts(narrowed);
 }
 
 // Their release is on record, so they are idle, and the wait is short.
 void Reconciler::remove_released(const std::set<uint64_t>& serials) {
-    std::vector<uint64_t> released;
-    for (const uint64_t serial : serials) {
-        const auto held = vdisks_.find(serial);
-        const Vdisk* wanted = wanted_vdisk(serial);
-        if (held != vdisks_.end() && (wanted == nullptr || wanted->tenure != held->second.tenure))
-            released.push_back(serial);
-    }
-    Pending pending;
-    on_shard_each(released, [&](uint64_t serial) {
-        vdisks_.erase(serial);
-        custodian_.remove_vdisk(serial, [this, serial, done = pending.add()] {
-            storage_.remove_vdisk(serial, [done](Status) { done(); });
+    for (Home& home : homes_) {
+        std::vector<uint64_t> released;
+        for (const uint64_t serial : serials) {
+            const auto held = home.vdisks.find(serial);
+            const Vdisk* wanted = wanted_vdisk(serial);
+            if (held != home.vdisks.end() && (wanted == nullptr || wanted->tenure != held->second.tenure))
+                released.push_back(serial);
+        }
+        Pending pending;
+        call_for_each(home.reactor, released, [&](uint64_t serial) {
+            home.vdisks.erase(serial);
+            home.custodian->remove_vdisk(serial, [&home, serial, done = pending.add()] {
+                home.volumes.remove(serial, [done](Status) { done(); });
+            });
         });
-    });
-    pending.wait();
+        pending.wait();
+        call_for_each(reactor_, released, [this](uint64_t serial) { storage_.remove_vdisk(serial); });
+    }
 }
 
 void Reconciler::update_mdisk(uint64_t serial) {
@@ -181,46 +194,64 @@ void Reconciler::update_mdisk(uint64_t serial) {
     if (moves && pool_of(mdisk) != 0) storage_.add_to_pool(mdisk.pool, mdisk.disk);
 }
 
-void Reconciler::update_vdisk(uint64_t serial, const Token& token) {
-    const Vdisk* vdisk = wanted_vdisk(serial);
-    if (vdisk == nullptr) return;
-    const auto [entry, is_new] = vdisks_.try_emplace(
-        serial, Held{vdisk->tenure, vdisk->placement.sectors, vdisk->node, vdisk->cached});
-    Held& held = entry->second;
-    if (is_new)
-        custodian_.add_vdisk(storage_.add_vdisk(*vdisk));
-    else if (storage_.has_vdisk(serial))  // A single node drops the stack before it records the release.
-        adjust(held, *vdisk, token);
+// From the bottom up, so that no request meets a layer that is not ready for it.
+void Reconciler::update_vdisks(const std::set<uint64_t>& serials, const Token& token) {
+    std::vector<std::vector<const Vdisk*>> by_home(homes_.size());
+    for (const uint64_t serial : serials)
+        if (const Vdisk* vdisk = wanted_vdisk(serial)) by_home[home_of(*vdisk, homes_)].push_back(vdisk);
+    for (uint32_t number = 0; number < homes_.size(); ++number) {
+        std::unordered_map<uint64_t, Storage::Lower> added;
+        call_for_each(reactor_, by_home[number], [&](const Vdisk* vdisk) {
+            if (storage_.has_vdisk(vdisk->serial)) return storage_.grow(*vdisk);
+            added[vdisk->serial] = storage_.add_vdisk(*vdisk, number);
+        });
+        Home& home = homes_[number];
+        call_for_each(home.reactor, by_home[number], [&](const Vdisk* vdisk) {
+            if (auto lower = added.extract(vdisk->serial)) {
+                home.vdisks[vdisk->serial] = {vdisk->tenure, vdisk->placement.sectors, vdisk->node,
+                                              vdisk->cached};
+                home.custodian->add_vdisk(home.volumes.add(*vdisk, std::move(lower.mapped())));
+            } else if (home.volumes.has(
+                           vdisk->serial)) {  // A single node drops it before it records the release.
+                adjust(home, *vdisk, token);
+            }
+            retire_if_leaving(home, *vdisk);
+        });
+    }
+}
 
+void Reconciler::retire_if_leaving(Home& home, const Vdisk& vdisk) const {
+    const uint64_t serial = vdisk.serial;
+    Home::Held& held = home.vdisks.at(serial);
     const auto retiree = config_.retirees.find(serial);
     const bool removed = retiree != config_.retirees.end();
-    if (!removed && vdisk->moving_to == 0) return;
+    if (!removed && vdisk.moving_to == 0) return;
     const bool keep_data = !removed || retiree->second.keep_data;
     if (held.retired && held.keep_data == keep_data) return;
     held.retired = true;
     held.keep_data = keep_data;
-    custodian_.retire_vdisk(serial, keep_data);
+    home.custodian->retire_vdisk(serial, keep_data);
 }
 
-void Reconciler::adjust(Held& held, const Vdisk& vdisk, const Token& token) {
+void Reconciler::adjust(Home& home, const Vdisk& vdisk, const Token& token) {
     const uint64_t serial = vdisk.serial;
-    storage_.volume(serial).set_weight(vdisk.weight);
-    if (storage_.volume(serial).corrupt() != vdisk.corrupt)
-        storage_.volume(serial).set_corrupt(vdisk.corrupt);
-    if (std::exchange(held.sectors, vdisk.placement.sectors) != vdisk.placement.sectors) {
-        storage_.grow(vdisk);
-        if (!held.retired) front_end_.scsi().disk_resized(serial);
-    }
+    Home::Held& held = home.vdisks.at(serial);
+    cache::Volume& volume = home.volumes.at(serial);
+    volume.set_weight(vdisk.weight);
+    volume.set_corrupt(vdisk.corrupt);
     if (held.retired) return;
-    if (std::exchange(held.node, vdisk.node) != vdisk.node) custodian_.set_preferred_node(serial, vdisk.node);
+    if (std::exchange(held.sectors, vdisk.placement.sectors) != vdisk.placement.sectors)
+        home.scsi->disk_resized(serial);
+    if (std::exchange(held.node, vdisk.node) != vdisk.node)
+        home.custodian->set_preferred_node(serial, vdisk.node);
     if (std::exchange(held.cached, vdisk.cached) == vdisk.cached) return;
     // Turning it off takes as long as the back end does, so chvdisk waits for that by itself.
-    storage_.set_cached(serial, vdisk.cached,
-                        [this, serial, kept = vdisk.cached ? token : Token()](Status status) {
-                            const auto now = vdisks_.find(serial);
-                            if (status == Status::ok && now != vdisks_.end() && !now->second.retired)
-                                front_end_.scsi().disk_cache_mode_changed(serial);
-                        });
+    home.volumes.set_cached(serial, vdisk.cached,
+                            [&home, serial, kept = vdisk.cached ? token : Token()](Status status) {
+                                const auto now = home.vdisks.find(serial);
+                                if (status == Status::ok && now != home.vdisks.end() && !now->second.retired)
+                                    home.scsi->disk_cache_mode_changed(serial);
+                            });
 }
 
 }  // namespace svc::mgmt

@@ -6,45 +6,54 @@ namespace svc::mgmt {
 
 // Hosts' requests get their turn between batches.
 void Reporter::for_each_vdisk(uint64_t only,
-                              const std::function<void(uint64_t, const Reconciler::Held&)>& visit) const {
+                              const std::function<void(Home&, uint64_t, const Home::Held&)>& visit) const {
     constexpr size_t batch = 256;
-    for (std::optional<uint64_t> from = only; from;) {
-        with_.reactor.call([&] {
-            const auto& vdisks = reconciler_.vdisks();
-            const auto end = only != 0 ? vdisks.upper_bound(only) : vdisks.end();
-            auto next = vdisks.lower_bound(*from);
-            for (size_t count = 0; count < batch && next != end; ++count, ++next)
-                visit(next->first, next->second);
-            from = next != end ? std::optional(next->first) : std::nullopt;
-        });
+    for (Home& home : homes_) {
+        for (std::optional<uint64_t> from = only; from;) {
+            home.reactor.call([&] {
+                const auto end = only != 0 ? home.vdisks.upper_bound(only) : home.vdisks.end();
+                auto next = home.vdisks.lower_bound(*from);
+                for (size_t count = 0; count < batch && next != end; ++count, ++next)
+                    visit(home, next->first, next->second);
+                from = next != end ? std::optional(next->first) : std::nullopt;
+            });
+        }
     }
 }
 
+// The first, if none has it.
+Home& Reporter::home_with(uint64_t serial) const {
+    Home* found = &homes_.front();
+    for_each_vdisk(serial, [&found](Home& home, uint64_t, const Home::Held&) { found = &home; });
+    return *found;
+}
+
 void Reporter::add_facts(Report& report, uint64_t only) const {
-    for_each_vdisk(only, [&](uint64_t serial, const Reconciler::Held& held) {
-        if (!with_.storage.has_vdisk(serial)) return;
-        const cache::Volume& volume = with_.storage.volume(serial);
-        const uint32_t owner = with_.custodian.owner_of(serial);
+    for_each_vdisk(only, [&](Home& home, uint64_t serial, const Home::Held& held) {
+        if (!home.volumes.has(serial)) return;
+        const cache::Volume& volume = home.volumes.at(serial);
+        const uint32_t owner = home.custodian->owner_of(serial);
         report.vdisks.push_back({serial, owner, owner != 0 && !held.retired && volume.online(),
                                  volume.has_write_cache(),
-                                 volume.dirty_pages() + with_.custodian.copies_of(serial), volume.read_hits(),
+                                 volume.dirty_pages() + home.custodian->copies_of(serial), volume.read_hits(),
                                  volume.read_misses()});
     });
 }
 
 void Reporter::add_reservations(Report& report, uint64_t only) const {
-    for_each_vdisk(only, [&](uint64_t serial, const Reconciler::Held& held) {
+    for_each_vdisk(only, [&](Home& home, uint64_t serial, const Home::Held& held) {
         if (held.retired) return;
-        scsi::ReservationView view = with_.front_end.scsi().reservations(serial);
+        scsi::ReservationView view = home.scsi->reservations(serial);
         if (only != 0 || !view.registrants.empty())
-            report.reservations.push_back({serial, with_.custodian.owner_of(serial), std::move(view)});
+            report.reservations.push_back({serial, home.custodian->owner_of(serial), std::move(view)});
     });
 }
 
 std::string Reporter::drain(uint64_t serial) const {
     Status result = Status::ok;
-    with_.reactor.call_and_wait([&](Callback done) {
-        with_.storage.drain(serial, [&result, done](Status status) {
+    Home& home = home_with(serial);
+    home.reactor.call_and_wait([&](Callback done) {
+        home.volumes.drain(serial, [&result, done](Status status) {
             result = status;
             done();
         });
@@ -54,10 +63,11 @@ std::string Reporter::drain(uint64_t serial) const {
 
 std::string Reporter::clear_reservations(uint64_t serial) const {
     bool stored = false;
-    with_.reactor.call_and_wait([&](Callback done) {
-        const auto held = reconciler_.vdisks().find(serial);
-        if (held == reconciler_.vdisks().end() || held->second.retired) return done();
-        with_.front_end.scsi().clear_reservations(serial, [&stored, done](bool result) {
+    Home& home = home_with(serial);
+    home.reactor.call_and_wait([&](Callback done) {
+        const auto held = home.vdisks.find(serial);
+        if (held == home.vdisks.end() || held->second.retired) return done();
+        home.scsi->clear_reservations(serial, [&stored, done](bool result) {
             stored = result;
             done();
         });
@@ -67,7 +77,8 @@ std::string Reporter::clear_reservations(uint64_t serial) const {
 
 Report Reporter::answer(const Question& question) const {
     Report report{node_};
-    const scsi::Server& scsi = with_.front_end.scsi();
+    Reactor& reactor = homes_.front().reactor;
+    const scsi::Server& scsi = *homes_.front().scsi;
     switch (question.topic) {
         case Question::Topic::drain: report.failure = drain(question.subject); [[fallthrough]];
         case Question::Topic::vdisks: add_facts(report, question.subject); break;
@@ -76,7 +87,7 @@ Report Reporter::answer(const Question& question) const {
             report.failure = clear_reservations(question.subject);
             break;
         case Question::Topic::logins:
-            with_.reactor.call([&] {
+            reactor.call([&] {
                 for (const scsi::Login& login : scsi.logins())
                     // The server also has the logins that the partner forwards.
                     if (scsi::node_of_port(login.port.relative_id) == node_)
@@ -84,13 +95,12 @@ Report Reporter::answer(const Question& question) const {
             });
             break;
         case Question::Topic::candidates:
-            with_.reactor.call([&] { report.candidates = scsi.candidates(); });
+            reactor.call([&] { report.candidates = scsi.candidates(); });
             for (scsi::Candidate& each : report.candidates)
                 each.last_seen = SystemClock().now() - each.last_seen;
             break;
         case Question::Topic::mdisk:
-            with_.reactor.call(
-                [&] { report.online = with_.storage.backend().device(question.subject).online(); });
+            reactor.call([&] { report.online = storage_.backend().device(question.subject).online(); });
             break;
         case Question::Topic::standing:
         case Question::Topic::stop: break;  // The node's own business.

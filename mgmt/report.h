@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "mgmt/reconciler.h"
+#include "mgmt/home.h"
 
 namespace svc::mgmt {
 
@@ -66,22 +66,22 @@ std::map<uint64_t, T> by_vdisk(const std::vector<Report>& reports, std::vector<T
 
 class Reporter {
 public:
-    Reporter(const Reconciler::Surroundings& surroundings, const Reconciler& reconciler, uint32_t node)
-        : with_(surroundings), reconciler_(reconciler), node_(node) {}
+    Reporter(Storage& storage, Homes& homes, uint32_t node) : storage_(storage), homes_(homes), node_(node) {}
 
-    // For any thread but the shard, with no lock held. It may wait for the back end.
+    // For any thread but a shard, with no lock held. It may wait for the back end.
     Report answer(const Question& question) const;
 
 private:
     void for_each_vdisk(uint64_t only,
-                        const std::function<void(uint64_t, const Reconciler::Held&)>& visit) const;
+                        const std::function<void(Home&, uint64_t, const Home::Held&)>& visit) const;
+    Home& home_with(uint64_t serial) const;
     void add_facts(Report& report, uint64_t only) const;
     void add_reservations(Report& report, uint64_t only) const;
     std::string drain(uint64_t serial) const;
     std::string clear_reservations(uint64_t serial) const;
 
-    const Reconciler::Surroundings with_;
-    const Reconciler& reconciler_;
+    Storage& storage_;
+    Homes& homes_;
     const uint32_t node_;
 };
 

@@ -1,6 +1,7 @@
 #include "mgmt/settings.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sched.h>
 #include <toml++/toml.h>
 
@@ -21,6 +22,7 @@ namespace {
 constexpr uint64_t max_file_bytes = 16 * mib;
 constexpr uint64_t min_cache_bytes = 8 * mib;
 constexpr uint64_t max_cache_bytes = 4 * tib;
+constexpr size_t max_cores = 64;
 constexpr size_t max_listeners = 64;  // Of one transport.
 constexpr uint16_t iscsi_port = 3260;
 constexpr uint16_t srp_port = 5555;
@@ -168,8 +170,11 @@ private:
 
 void read_cores(Settings& settings, const Value& value) {
     value.for_each([&settings](const Value& core) {
-        if (settings.core) throw Error("names more than one core, and this release runs one shard; keep one");
-        settings.core = static_cast<uint32_t>(core.number(CPU_SETSIZE - 1));
+        const auto number = static_cast<uint32_t>(core.number(CPU_SETSIZE - 1));
+        if (std::ranges::count(settings.cores, number) > 0)
+            throw Error("names core {} twice; a core runs one shard", number);
+        if (settings.cores.size() == max_cores) throw Error("may name at most {} cores", max_cores);
+        settings.cores.push_back(number);
     });
 }
 
@@ -451,10 +456,11 @@ Settings parse_settings(std::string_view text, const std::string& path) {
 Settings read_settings(const std::string& path) { return parse_settings(read_file(path), path); }
 
 std::string settings_summary(const Settings& settings) {
-    std::string text = fmt::format(
-        "name {}\nsystem {}\nstate_dir {}\ncore {}\ncache {} MiB in {}, {} a UPS\n", settings.name,
-        settings.system_name, settings.state_dir, settings.core ? std::to_string(*settings.core) : "any",
-        settings.cache_bytes / mib, settings.memory_dir, settings.ups ? "with" : "without");
+    std::string text =
+        fmt::format("name {}\nsystem {}\nstate_dir {}\ncores {}\ncache {} MiB in {}, {} a UPS\n",
+                    settings.name, settings.system_name, settings.state_dir,
+                    settings.cores.empty() ? "any" : fmt::to_string(fmt::join(settings.cores, " ")),
+                    settings.cache_bytes / mib, settings.memory_dir, settings.ups ? "with" : "without");
     for (const auto& address : settings.iscsi) text += fmt::format("iscsi {}\n", address.text());
     for (const auto& address : settings.iser) text += fmt::format("iser {}\n", address.text());
     for (const auto& address : settings.srp) text += fmt::format("srp {}\n", address.text());

@@ -27,7 +27,7 @@ struct Settings {
     std::string name = "node1";
     std::string system_name;
     std::string state_dir;
-    std::optional<uint32_t> core;
+    std::vector<uint32_t> cores;
 
     uint64_t cache_bytes = 256 * mib;
     bool ups = false;

@@ -2,10 +2,10 @@
 
 namespace svc::mgmt {
 
-SoleCustodian::SoleCustodian(Shard& shard, Storage& storage, scsi::Server& scsi, group::States stored,
+SoleCustodian::SoleCustodian(Shard& shard, Volumes& volumes, scsi::Server& scsi, group::States stored,
                              std::function<void(Release)> on_released)
     : shard_(shard),
-      storage_(storage),
+      volumes_(volumes),
       scsi_(scsi),
       stored_(std::move(stored)),
       on_released_(std::move(on_released)) {}
@@ -21,7 +21,7 @@ void SoleCustodian::add_vdisk(group::VdiskConfig config) {
 }
 
 void SoleCustodian::retire_vdisk(uint64_t serial, bool keep_data) {
-    if (!storage_.has_vdisk(serial)) return;
+    if (!volumes_.has(serial)) return;
     const auto [entry, first] = retirements_.try_emplace(serial, shard_);
     entry->second.keep_data = keep_data;
     if (first && started_) take_from_hosts(serial);
@@ -33,13 +33,13 @@ void SoleCustodian::take_from_hosts(uint64_t serial) {
 
 void SoleCustodian::empty_and_release(uint64_t serial) {
     const auto release = [this, serial] {
-        storage_.remove_vdisk(serial, [this, serial](Status) {
+        volumes_.remove(serial, [this, serial](Status) {
             retirements_.erase(serial);
             on_released_({serial, serial});
         });
     };
     if (!retirements_.at(serial).keep_data) return release();
-    storage_.drain(serial, [this, serial, release](Status status) {
+    volumes_.drain(serial, [this, serial, release](Status status) {
         if (status == Status::ok) return release();
         retirements_.at(serial).retry.start(second, [this, serial] { empty_and_release(serial); });
     });

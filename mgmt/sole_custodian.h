@@ -4,13 +4,13 @@
 #include <map>
 
 #include "mgmt/custodian.h"
-#include "mgmt/storage.h"
+#include "mgmt/volumes.h"
 
 namespace svc::mgmt {
 
 class SoleCustodian final : public Custodian {
 public:
-    SoleCustodian(Shard& shard, Storage& storage, scsi::Server& scsi, group::States stored,
+    SoleCustodian(Shard& shard, Volumes& volumes, scsi::Server& scsi, group::States stored,
                   std::function<void(Release)> on_released);
 
     // Once the cache is recovered. Before that, a drain would find nothing to do.
@@ -35,7 +35,7 @@ private:
     void empty_and_release(uint64_t serial);
 
     Shard& shard_;
-    Storage& storage_;
+    Volumes& volumes_;
     scsi::Server& scsi_;
     group::States stored_;
     std::function<void(Release)> on_released_;

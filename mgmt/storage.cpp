@@ -1,21 +1,26 @@
 #include "mgmt/storage.h"
 
-#include "cache/cache.h"
-#include "cache/cache_memory.h"
 #include "mgmt/space.h"
 #include "vdisk/managed_disk.h"
 
 namespace svc::mgmt {
 
-Storage::Storage(Reactor& reactor, backend::BackendConfig config)
-    : shard_(reactor.shard()), backend_(reactor, std::move(config)) {}
+Storage::Storage(Reactor& reactor, Mesh* mesh, backend::BackendConfig config)
+    : shard_(reactor.shard()), mesh_(mesh), backend_(reactor, watched(std::move(config))) {}
 
 Storage::~Storage() = default;
 
-void Storage::open_cache(cache::CacheMemory& memory, Link* link) {
-    backend_.keep_open(memory.file());
-    cache_ = link != nullptr ? std::make_unique<cache::Cache>(shard_, memory, *link)
-                             : std::make_unique<cache::Cache>(shard_, memory);
+backend::BackendConfig Storage::watched(backend::BackendConfig config) {
+    config.on_availability_changed = [this] {
+        if (!causeways_.empty() && !refresh_entry_.linked())
+            shard_.run_queue().sched_async(refresh_entry_, [this] { refresh_bridges(); });
+    };
+    return config;
+}
+
+void Storage::refresh_bridges() {
+    for (const auto& [serial, stack] : stacks_)
+        if (stack.bridge) stack.bridge->refresh();
 }
 
 void Storage::add_to_pool(uint64_t pool, const backend::MdiskRecord& disk) {
@@ -31,36 +36,30 @@ void Storage::remove_from_pool(uint64_t pool, uint64_t mdisk) {
     if (--group.count == 0) groups_.erase(pool);
 }
 
-group::VdiskConfig Storage::add_vdisk(const Vdisk& vdisk) {
+Storage::Lower Storage::add_vdisk(const Vdisk& vdisk, uint32_t home) {
     Stack& stack = stacks_[vdisk.serial];
     stack.mdisks = mdisks_under(vdisk);
-    if (vdisk.image_mdisk == 0)
+    Lower lower;
+    if (vdisk.image_mdisk != 0) {
+        lower.device = &backend_.device(vdisk.image_mdisk);
+    } else {
         stack.managed = std::make_unique<vdisk::ManagedDisk>(*groups_.at(vdisk.pool).mdisks, vdisk.serial,
                                                              vdisk.placement);
-    BlockDevice& lower = stack.managed ? stack.managed->device() : backend_.device(vdisk.image_mdisk);
-    stack.volume = &cache_->add_volume(lower, {.serial = vdisk.serial,
-                                               .pool = vdisk.pool,
-                                               .cached = vdisk.cached,
-                                               .weight = vdisk.weight,
-                                               .corrupt = vdisk.corrupt});
-    group::VdiskConfig config{.disk = {.serial = vdisk.serial,
-                                       .uid = vdisk.uid,
-                                       .block_bytes = vdisk.placement.block_bytes,
-                                       .device = stack.volume,
-                                       .buffers = &stack.volume->buffers(),
-                                       .saved_state = vdisk.arrival_state},
-                              .tenure = vdisk.tenure,
-                              .preferred_node = vdisk.node,
-                              .volume = stack.volume};
-    if (stack.managed)
-        config.forget_maps = [&managed = *stack.managed](Callback done) { managed.forget(done); };
-    return config;
+        lower.device = &stack.managed->device();
+        lower.forget_maps = [&managed = *stack.managed](Callback done) { managed.forget(done); };
+    }
+    if (home == 0) return lower;
+    Causeway& causeway = causeways_.try_emplace(home, *mesh_, home, 0).first->second;
+    stack.bridge = std::make_unique<Bridge>(causeway, *lower.device);
+    return {stack.bridge.get()};
 }
 
 void Storage::grow(const Vdisk& vdisk) {
     Stack& stack = stacks_.at(vdisk.serial);
+    if (!stack.managed || stack.managed->device().sectors() == vdisk.placement.sectors) return;
     stack.mdisks = mdisks_under(vdisk);
     stack.managed->grow(vdisk.placement);
+    if (stack.bridge) stack.bridge->refresh();
 }
 
 bool Storage::is_settled(uint64_t serial) const {
@@ -68,50 +67,6 @@ bool Storage::is_settled(uint64_t serial) const {
                                [this](uint64_t mdisk) { return backend_.settled(mdisk); });
 }
 
-void Storage::drain(uint64_t serial, Done done) {
-    enqueue(serial,
-            {[this, serial](Done ended) { volume(serial).drain(std::move(ended)); }, std::move(done)});
-}
-
-void Storage::set_cached(uint64_t serial, bool cached, Done done) {
-    enqueue(serial,
-            {[this, serial, cached](Done ended) { volume(serial).set_cached(cached, std::move(ended)); },
-             std::move(done)});
-}
-
-void Storage::remove_vdisk(uint64_t serial, Done done) {
-    const auto start = [this, serial](const Done& ended) {
-        cache_->remove_volume(serial, [this, serial, ended] {
-            stacks_.at(serial).volume = nullptr;
-            ended(Status::ok);
-        });
-    };
-    enqueue(serial, {start, std::move(done)});
-}
-
-void Storage::enqueue(uint64_t serial, Control control) {
-    if (!has_vdisk(serial)) return control.done(Status::offline);
-    std::list<Control>& controls = stacks_.at(serial).controls;
-    controls.push_back(std::move(control));
-    if (controls.size() == 1) start_control(serial);
-}
-
-void Storage::start_control(uint64_t serial) {
-    const auto start = std::move(stacks_.at(serial).controls.front().start);
-    start([this, serial](Status status) {
-        Stack& stack = stacks_.at(serial);
-        const Done done = std::move(stack.controls.front().done);
-        stack.controls.pop_front();
-        std::list<Control> too_late;
-        if (stack.volume == nullptr) {
-            too_late.swap(stack.controls);
-            stacks_.erase(serial);
-        } else if (!stack.controls.empty()) {
-            start_control(serial);
-        }
-        done(status);
-        for (const Control& control : too_late) control.done(Status::offline);
-    });
-}
+void Storage::remove_vdisk(uint64_t serial) { stacks_.erase(serial); }
 
 }  // namespace svc::mgmt

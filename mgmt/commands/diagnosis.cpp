@@ -53,8 +53,15 @@ Reply cheventlog(Job& job, const Arguments& arguments) {
 }
 
 Reply lstrace(Job& job, const Arguments& /*arguments*/) {
+    std::vector<Transition> steps;
+    for (uint32_t shard = 0; shard < job.shards().size(); ++shard) {
+        Reactor& reactor = job.shards().reactor(shard);
+        reactor.call(
+            [&] { std::ranges::copy(reactor.shard().trace().oldest_first(), back_inserter(steps)); });
+    }
+    std::ranges::stable_sort(steps, {}, &Transition::time);
     std::vector<Row> rows;
-    for (const Transition& step : job.on_shard([&] { return job.reactor().shard().trace().oldest_first(); }))
+    for (const Transition& step : steps)
         rows.emplace_back()
             .add("time", fmt::format("{}.{:06}", step.time / second, step.time % second / microsecond))
             .add("machine", step.machine->name)
@@ -90,7 +97,7 @@ Subject diagnosis_commands() {
                  cheventlog,
                  Effect::running_nodes},
                 {"lstrace",
-                 "Dump the trace ring of state machine transitions. Times are seconds since boot.",
+                 "Dump the shards' trace rings of state machine transitions. Times are seconds since boot.",
                  Role::monitor,
                  {},
                  {},

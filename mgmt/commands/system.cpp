@@ -84,7 +84,7 @@ Reply lsportip(Job& job, const Arguments& /*arguments*/) {
 
 Reply lsportsrp(Job& job, const Arguments& /*arguments*/) {
     std::vector<Row> rows;
-    for (const srp::PortStatus& port : job.on_shard([&] { return job.front_end().srp_status(); })) {
+    for (const srp::PortStatus& port : job.front_end().srp_status()) {
         const srp::Counters& counters = port.counters;
         rows.emplace_back()
             .add("id", port.config.relative_id)

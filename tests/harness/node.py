@@ -1,5 +1,6 @@
 """A real svcnode process on scratch files."""
 
+import contextlib
 import json
 import os
 import re
@@ -73,6 +74,8 @@ class Node:
             "listen": listen,
             "backend": {"paths": [str(self.directory / "*.img"), *paths]},
         }
+        if cores := os.environ.get("SVC_CORES"):
+            self.config["cores"] = [int(core) for core in cores.split(",")]
 
     def __enter__(self) -> "Node":
         return self
@@ -114,6 +117,15 @@ class Node:
     def pid(self) -> int:
         assert self._process, "the node is not running"
         return self._process.pid
+
+    def shard_cores(self) -> list[set[int]]:
+        """The cores that each shard may run on."""
+        threads: dict[str, int] = {}
+        # A shard's helpers inherit its name, and are younger.
+        for task in sorted(int(name) for name in os.listdir(f"/proc/{self.pid}/task")):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                threads.setdefault(Path(f"/proc/{self.pid}/task/{task}/comm").read_text(), task)
+        return [os.sched_getaffinity(task) for name, task in sorted(threads.items()) if name.startswith("shard")]
 
     def spawn(self) -> None:
         """Starts the process without waiting for it to serve."""

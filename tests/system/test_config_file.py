@@ -166,12 +166,9 @@ def test_a_port_in_use_stops_the_start_and_loses_nothing(node):
 def test_the_shard_is_pinned_to_its_core(make_node):
     node = make_node(start=False)
     core = max(os.sched_getaffinity(0))
-    node.config = {"cores": [core], **node.config}
+    node.config["cores"] = [core]
     node.start()
-    tasks = (ROOT / f"/proc/{node.pid}/task").iterdir()
-    # Its helpers inherit its name.
-    shard, *_ = (task for task in tasks if (task / "comm").read_text() == "shard0\n")
-    assert os.sched_getaffinity(int(shard.name)) == {core}
+    assert node.shard_cores() == [{core}]
     node.stop()
     node.config["cores"] = [1023]
     assert "core 1023" in failed_start(node)

@@ -60,7 +60,7 @@ TEST_CASE("A mistake in the file is named, with its line and the way out", "[set
         {"[cache]\nsize = 1g", "n.toml:3: "},
         {"[cache]\nsize = 1024", "cache.size is 1024 bytes"},
         {"[cache]\nups = \"yes\"", "must be true or false"},
-        {"cores = [0, 1]", "more than one core"},
+        {"cores = [0, 1, 0]", "core 0 twice"},
         {"cores = [-1]", "whole number"},
         {"name = \"1st\"", "starts with a letter"},
         {"[listen]\niscsi = [\"localhost:3260\"]", "numeric IP address"},
