@@ -14,6 +14,10 @@ namespace {
 
 // Long enough to span a host's think time at queue depth 1, which spares each command a wake-up.
 constexpr Nanos spin_before_sleep = 100 * microsecond;
+// A descriptor that has been quiet for this long may wait `epoll_interval` to be noticed. That is about what
+// waking the shard would have cost it.
+constexpr Nanos quiet_after = millisecond;
+constexpr Nanos epoll_interval = 20 * microsecond;
 
 FileDescriptor checked(int descriptor, const char* what) {
     if (descriptor < 0) throw Error("cannot create {}: {}", what, errno_text(errno));
@@ -43,7 +47,7 @@ void Reactor::run() {
     Nanos last_work = shard_.now();
     while (!stopping_.load(std::memory_order_relaxed)) {
         const bool idle = shard_.now() - last_work > spin_before_sleep;
-        if (turn(idle ? 60 * second : 0)) last_work = shard_.now();
+        if (idle ? turn(60 * second) : busy_turn()) last_work = shard_.now();
     }
 }
 
@@ -58,10 +62,32 @@ bool Reactor::turn(Nanos max_sleep) {
     }
     wait_for_descriptors(worked || shard_.has_work() ? 0 : max_sleep);
     shard_.begin_turn();
-    for (int i = 0; i < ready_count_; ++i)
-        if (const auto* watch = static_cast<Watch*>(ready_[i].data.ptr)) watch->ready_(ready_[i].events);
-    worked |= std::exchange(ready_count_, 0) > 0;
-    worked |= poll_all();
+    asked_at_ = shard_.now();
+    crowd_ = ready_count_;
+    worked |= report_ready_descriptors();
+    return finish_turn() || worked;
+}
+
+bool Reactor::busy_turn() {
+    if (shard_.now() - stirred_at_ < quiet_after || shard_.now() - asked_at_ >= epoll_interval) return turn();
+    shard_.begin_turn();
+    if (favourite_ != nullptr && favourite_->events_ == EPOLLIN) favourite_->ready_(EPOLLIN);
+    return finish_turn();
+}
+
+bool Reactor::report_ready_descriptors() {
+    for (int i = 0; i < ready_count_; ++i) {
+        auto* const watch = static_cast<Watch*>(ready_[i].data.ptr);
+        if (watch == nullptr) continue;
+        if (watch != favourite_ || ready_[i].events != EPOLLIN) stirred_at_ = shard_.now();
+        if (watch->may_guess_) favourite_ = watch;
+        watch->ready_(ready_[i].events);
+    }
+    return std::exchange(ready_count_, 0) > 0;
+}
+
+bool Reactor::finish_turn() {
+    const bool worked = poll_all();
     return shard_.finish_turn() || worked;
 }
 
@@ -143,12 +169,14 @@ Watch::Watch(Reactor& reactor, int descriptor, uint32_t events, CallbackOf<uint3
 
 Watch::~Watch() {
     epoll_ctl(reactor_.epoll_.get(), EPOLL_CTL_DEL, descriptor_, nullptr);
+    if (reactor_.favourite_ == this) reactor_.favourite_ = nullptr;
     for (int i = 0; i < reactor_.ready_count_; ++i)
         if (reactor_.ready_[i].data.ptr == this) reactor_.ready_[i].data.ptr = nullptr;
 }
 
 void Watch::set_events(uint32_t events) {
     if (std::exchange(events_, events) == events) return;
+    reactor_.stirred_at_ = reactor_.shard_.now();
     epoll_event event{events, {this}};
     ASSERT(epoll_ctl(reactor_.epoll_.get(), EPOLL_CTL_MOD, descriptor_, &event) == 0);
 }

@@ -39,6 +39,11 @@ public:
     void run();
     // One turn, after sleeping for at most `max_sleep` if nothing is ready. True if it found work.
     bool turn(Nanos max_sleep = 0);
+    // One turn that never sleeps. While descriptors are quiet, most of these make no system call for them.
+    bool busy_turn();
+
+    // How many descriptors shared the last turn that asked the kernel.
+    int crowd() const { return crowd_; }
 
     // For any thread. Jobs run on the shard, in order.
     void post(std::function<void()> job);
@@ -52,6 +57,8 @@ private:
     friend class Watch;
     struct Mailbox;
 
+    bool report_ready_descriptors();
+    bool finish_turn();
     bool poll_all();
     void wait_for_descriptors(Nanos timeout);
     void run_posted_jobs();
@@ -61,6 +68,11 @@ private:
     List<Poller> pollers_;
     std::array<epoll_event, 64> ready_{};
     int ready_count_ = 0;
+    int crowd_ = 0;
+    // The last watch to be ready, of those that allow guessing.
+    Watch* favourite_ = nullptr;
+    Nanos stirred_at_ = 0;  // When a descriptor last did what a guess would have missed.
+    Nanos asked_at_ = 0;
     std::atomic<bool> stopping_ = false;
     std::unique_ptr<Mailbox> mailbox_;
 };
@@ -76,6 +88,9 @@ public:
 
     // Costs nothing if they are unchanged.
     void set_events(uint32_t events);
+    // While this is the only busy descriptor, each turn reports EPOLLIN without asking the kernel, which
+    // saves a system call for each message. For an owner that can take EAGAIN.
+    void allow_guessing() { may_guess_ = true; }
 
 private:
     friend class Reactor;
@@ -83,6 +98,7 @@ private:
     int descriptor_;
     uint32_t events_;
     CallbackOf<uint32_t> ready_;
+    bool may_guess_ = false;
 };
 
 }  // namespace svc

@@ -76,5 +76,58 @@ TEST_CASE_METHOD(RealShard, "A watch that is destroyed in a turn is not reported
     CHECK(calls == 1);
 }
 
+struct TwoWatches {
+    TwoWatches() {
+        watch->allow_guessing();
+        eventfd_write(socket.get(), 1);
+        REQUIRE(reactor.turn());
+        shard.fake_clock.time += second;
+        reactor.turn();
+        reports = 0;
+    }
+
+    static void count(const FileDescriptor& descriptor, int& calls) {
+        eventfd_t value = 0;
+        eventfd_read(descriptor.get(), &value);
+        ++calls;
+    }
+
+    test::TestShard shard;
+    Reactor reactor{shard};
+    int reports = 0;
+    int other_reports = 0;
+    FileDescriptor socket{eventfd(0, EFD_NONBLOCK)};
+    FileDescriptor other{eventfd(0, EFD_NONBLOCK)};
+    std::unique_ptr<Watch> watch =
+        std::make_unique<Watch>(reactor, socket.get(), EPOLLIN, [this](uint32_t) { count(socket, reports); });
+    Watch other_watch{reactor, other.get(), EPOLLIN, [this](uint32_t) { count(other, other_reports); }};
+};
+
+TEST_CASE_METHOD(TwoWatches, "The only busy descriptor is guessed at, until another stirs", "[reactor]") {
+    CHECK_FALSE(reactor.busy_turn());  // A guess is not work, or the shard would never sleep.
+    CHECK(reports == 1);
+
+    eventfd_write(other.get(), 1);
+    shard.fake_clock.time += 20 * microsecond;
+    for (int turn = 0; turn < 2; ++turn) reactor.busy_turn();
+    CHECK(other_reports == 1);
+
+    reports = 0;
+    eventfd_write(other.get(), 1);
+    CHECK(reactor.busy_turn());
+    CHECK(other_reports == 2);
+    CHECK(reports == 0);
+}
+
+TEST_CASE_METHOD(TwoWatches, "No guess reaches a watch that is gone or has stopped reading", "[reactor]") {
+    if (GENERATE(false, true))
+        watch.reset();
+    else
+        watch->set_events(0);
+    shard.fake_clock.time += second;
+    for (int turn = 0; turn < 4; ++turn) reactor.busy_turn();
+    CHECK(reports == 0);
+}
+
 }  // namespace
 }  // namespace svc
