@@ -1,5 +1,6 @@
 #include "drivers/iscsi/tcp_mover.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <utility>
 
@@ -7,12 +8,24 @@
 #include "core/log.h"
 
 namespace svc::iscsi {
+namespace {
+
+// Large sends are cheaper, so a connection that is alone gets all of a turn's bytes. One that has had its
+// share waits for EPOLLOUT, which puts it behind every other that is ready.
+size_t share_bytes(const Reactor& reactor) {
+    constexpr int turn_bytes = 2 << 20;
+    constexpr int least_bytes = 128 << 10;
+    return std::max(turn_bytes / std::max(reactor.crowd(), 1), least_bytes);
+}
+
+}  // namespace
 
 bool TcpMover::start(Session& session) {
     session_ = &session;
     reader_.emplace(session, shared_buffer_);
     try {
         watch_.emplace(reactor_, socket_.get(), EPOLLIN, [this](uint32_t events) { on_ready(events); });
+        watch_->allow_guessing();
     } catch (const Error& error) {
         log::warning("iscsi: dropped a new connection: {}", error.what());
     }
@@ -53,7 +66,7 @@ void TcpMover::queue(OutgoingPdu& pdu, std::span<const std::byte> bytes, PageSpa
     pdu.sent = sent;
     session_->stamp(pdu.head.header);
     writer_.push(pdu);
-    if (!socket_full_) flush_soon();
+    if (!awaits_room_) flush_soon();
 }
 
 void TcpMover::on_ready(uint32_t events) {
@@ -72,15 +85,19 @@ void TcpMover::flush_soon() {
 
 void TcpMover::flush() {
     if (!socket_) return writer_.fail_all();
-    const auto outcome = writer_.empty() ? TcpWriter::Outcome::all_taken : writer_.write_to(socket_.get());
+    const auto outcome = writer_.empty() ? TcpWriter::Outcome::all_taken
+                                         : writer_.write_to(socket_.get(), share_bytes(reactor_));
     if (outcome == TcpWriter::Outcome::failed) return session_->close(errno_text(errno));
-    socket_full_ = socket_ && outcome == TcpWriter::Outcome::socket_full;
-    if (!socket_full_ && !writer_.empty()) flush_soon();
+    awaits_room_ = socket_ && outcome == TcpWriter::Outcome::must_wait;
+    if (awaits_room_)
+        wait_cancel(flush_);
+    else if (!writer_.empty())
+        flush_soon();
     update_watch();
 }
 
 void TcpMover::update_watch() {
-    if (watch_) watch_->set_events((session_->listening() ? EPOLLIN : 0U) | (socket_full_ ? EPOLLOUT : 0U));
+    if (watch_) watch_->set_events((session_->listening() ? EPOLLIN : 0U) | (awaits_room_ ? EPOLLOUT : 0U));
 }
 
 bool TcpMover::tick() {
@@ -92,7 +109,7 @@ bool TcpMover::tick() {
 void TcpMover::close(Callback closed) {
     watch_.reset();
     socket_.reset();
-    socket_full_ = false;
+    awaits_room_ = false;
     closed_ = closed;
     reactor_.shard().run_queue().sched_async(closing_, [this] {
         writer_.fail_all();

@@ -61,7 +61,7 @@ private:
     size_t backlog_bytes_ = 0;
     uint32_t last_transfer_tag_ = 0;
 
-    bool socket_full_ = false;
+    bool awaits_room_ = false;  // The socket is full, or has had its share of this turn.
     uint64_t sent_at_last_tick_ = 0;
     uint32_t stalled_seconds_ = 0;
     WaitEntry flush_;

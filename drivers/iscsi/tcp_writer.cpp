@@ -5,11 +5,16 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 
 #include "core/crc32c.h"
 
 namespace svc::iscsi {
 namespace {
+
+constexpr size_t line_bytes = 64;
+// Enough to walk the page tables and start the CPU's own prefetcher. More only stalls the commands behind.
+constexpr size_t prefetched_bytes = 512;
 
 // The pieces of one system call, less the leading bytes that an earlier one took.
 class Gather {
@@ -24,11 +29,26 @@ public:
         const size_t skip = std::min(skipped_, piece.size());
         skipped_ -= skip;
         if (skip == piece.size() || full()) return;
-        pieces_[count_++] = {const_cast<std::byte*>(&piece[skip]), piece.size() - skip};
-        bytes_ += piece.size() - skip;
+        piece = piece.subspan(skip);
+        bytes_ += piece.size();
+        // The kernel takes longer over one more piece than we take to copy a header next to the last.
+        if (piece.size() <= line_bytes && piece.size() <= joined_.size() - joined_size_) {
+            std::byte* const copy = &joined_[joined_size_];
+            std::memcpy(copy, piece.data(), piece.size());
+            joined_size_ += piece.size();
+            piece = {copy, piece.size()};
+        }
+        if (piece.data() == end_)
+            pieces_[count_ - 1].iov_len += piece.size();
+        else
+            pieces_[count_++] = {const_cast<std::byte*>(piece.data()), piece.size()};
+        end_ = piece.data() + piece.size();
     }
 
 private:
+    std::array<std::byte, 8 << 10> joined_;
+    size_t joined_size_ = 0;
+    const std::byte* end_ = nullptr;  // Of the last piece.
     std::array<iovec, UIO_MAXIOV> pieces_;
     size_t count_ = 0;
     size_t bytes_ = 0;
@@ -57,23 +77,34 @@ void TcpWriter::push(OutgoingPdu& pdu) {
         std::ranges::copy(bytes_of(digest), &pdu.tail[pdu.tail_size]);
         pdu.tail_size += sizeof digest;
     }
+    if (pdu.pages.size > 0) {
+        const std::byte* const start = pdu.pages.pages[0] + pdu.pages.offset;
+        const size_t bytes = std::min<size_t>(prefetched_bytes, page_bytes - pdu.pages.offset);
+        for (size_t at = 0; at < bytes; at += line_bytes) __builtin_prefetch(start + at);
+    }
     queue_.push_back(pdu);
 }
 
-TcpWriter::Outcome TcpWriter::write_to(int socket) {
+TcpWriter::Outcome TcpWriter::write_to(int socket, size_t share_bytes) {
     Gather gather(written_);
+    bool share_used = false;
     for (const OutgoingPdu& pdu : queue_) {
-        if (gather.full()) break;
+        share_used = gather.bytes() >= share_bytes;
+        if (share_used || gather.full()) break;
         gather.add(bytes_of(pdu.head).first(pdu.head_size));
         gather.add(pdu.bytes);
-        pdu.pages.for_each_run([&gather](std::span<std::byte> run) { gather.add(run); });
+        pdu.pages.for_each_run([&gather](std::span<std::byte> run) {
+            __builtin_prefetch(run.data());
+            gather.add(run);
+        });
         gather.add(std::span(pdu.tail).first(pdu.tail_size));
     }
     const msghdr message = gather.message();
     const ssize_t taken = sendmsg(socket, &message, MSG_NOSIGNAL);
-    if (taken < 0) return errno == EAGAIN ? Outcome::socket_full : Outcome::failed;
+    if (taken < 0) return errno == EAGAIN ? Outcome::must_wait : Outcome::failed;
     remove_sent(static_cast<size_t>(taken));
-    return static_cast<size_t>(taken) == gather.bytes() ? Outcome::all_taken : Outcome::socket_full;
+    return static_cast<size_t>(taken) == gather.bytes() && !share_used ? Outcome::all_taken
+                                                                       : Outcome::must_wait;
 }
 
 void TcpWriter::remove_sent(size_t bytes) {

@@ -34,7 +34,7 @@ struct OutgoingPdu : ListNode {
 
 class TcpWriter {
 public:
-    enum class Outcome : uint8_t { all_taken, socket_full, failed };
+    enum class Outcome : uint8_t { all_taken, must_wait, failed };
 
     void use_digests(const Parameters& agreed);
     // Fills in the length and the digests.
@@ -43,8 +43,9 @@ public:
     // How many PDUs have left.
     uint64_t sent_count() const { return sent_count_; }
 
-    // Makes one system call, and tells each PDU that has left. After `failed`, errno says why.
-    Outcome write_to(int socket);
+    // Makes one system call, and tells each PDU that has left. It starts no PDU once it has `share_bytes`.
+    // After `failed`, errno says why.
+    Outcome write_to(int socket, size_t share_bytes);
     void fail_all();
 
 private:
