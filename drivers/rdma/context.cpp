@@ -107,7 +107,7 @@ bool Context::poll() {
 }
 
 void Context::prepare_to_sleep() {
-    for (const auto& device : devices_) device->adapter().arm();
+    for (const auto& device : devices_) device->prepare_to_sleep();
 }
 
 }  // namespace svc::rdma

@@ -1,5 +1,6 @@
 #include "drivers/rdma/device.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace svc::rdma {
@@ -8,6 +9,11 @@ namespace {
 // A failed completion has no opcode, so its ID must say which queue it is from. A send's ID is its sequence.
 constexpr uint64_t receive_mark = uint64_t{1} << 63;
 constexpr Nanos tick_interval = second;
+// A software adapter does the wire's work inside `post`, and its hosts take about as long to come back. If
+// the shard sleeps meanwhile, the scheduler gives its processor away. So time spent posting buys time awake.
+// A doorbell buys next to none.
+constexpr Nanos awake_per_posting = 4;
+constexpr Nanos max_awake = millisecond;
 
 Region make_region(Adapter& adapter, std::span<std::byte> memory) {
     return {memory, adapter.register_memory(memory)};
@@ -78,19 +84,34 @@ ibv_send_wr& Device::stage(Connection& connection) {
 }
 
 void Device::post_staged() {
+    const Nanos began = shard_.clock().now();
     while (!with_staged_work_.empty()) with_staged_work_.pop_front().post_staged();
     staged_count_ = 0;
+    const Nanos now = shard_.clock().now();
+    awake_until_ = std::min(std::max(awake_until_, now) + awake_per_posting * (now - began), now + max_awake);
 }
 
 bool Device::poll() {
     std::array<ibv_wc, poll_batch> completions;
     const size_t count = adapter_.poll(completions);
     dispatch(std::span(completions).first(count));
+    if (spent_count_ >= refill_batch || (count == 0 && spent_count_ > 0)) refill();
     return count > 0;
 }
 
+void Device::refill() {
+    adapter_.post_receives(*std::exchange(spent_, nullptr));
+    spent_count_ = 0;
+}
+
+void Device::prepare_to_sleep() {
+    if (shard_.now() >= awake_until_)
+        adapter_.arm();
+    else if (!staying_awake_.linked())
+        shard_.run_queue().sched_async(staying_awake_, [] {});
+}
+
 void Device::dispatch(std::span<const ibv_wc> completions) {
-    ibv_recv_wr* refill = nullptr;
     for (const ibv_wc& completion : completions) {
         Connection* connection = find(completion.qp_num);
         if (connection && completion.status != IBV_WC_SUCCESS)
@@ -98,12 +119,12 @@ void Device::dispatch(std::span<const ibv_wc> completions) {
         if (completion.wr_id & receive_mark) {
             const size_t index = completion.wr_id & ~receive_mark;
             if (connection) connection->on_received({receive_buffer(index), completion.byte_len});
-            receives_[index].request.next = std::exchange(refill, &receives_[index].request);
+            receives_[index].request.next = std::exchange(spent_, &receives_[index].request);
+            ++spent_count_;
         } else if (connection) {
             connection->on_completed(completion.wr_id);
         }
     }
-    if (refill) adapter_.post_receives(*refill);
 }
 
 void Device::keep_ticking() {

@@ -28,6 +28,8 @@ struct Region {
     std::shared_ptr<Registration> registration;
 };
 
+inline constexpr uint32_t refill_batch = 32;
+
 class Device {
 public:
     // Throws Error.
@@ -57,7 +59,10 @@ public:
     // A work request with room for `max_gather` pieces, valid until `connection` is told to post.
     ibv_send_wr& stage(Connection& connection);
 
+    // Gives receive buffers back once it has `refill_batch` of them, or finds nothing else to do.
     bool poll();
+    // Asks for a completion event, unless hosts are due back so soon that it keeps the shard awake instead.
+    void prepare_to_sleep();
     bool at_rest() const;
 
 private:
@@ -85,6 +90,7 @@ private:
     }
     Connection* find(uint32_t number);
     void dispatch(std::span<const ibv_wc> completions);
+    void refill();
     void post_staged();
     void keep_ticking();
     void on_tick();
@@ -99,6 +105,8 @@ private:
     PageBuffer receive_memory_;
     Region receive_region_;
     std::vector<Receive> receives_;
+    ibv_recv_wr* spent_ = nullptr;  // A chain of those that have been read.
+    uint32_t spent_count_ = 0;
 
     std::unordered_map<uint32_t, Connection*> connections_;
     std::shared_ptr<std::atomic<uint32_t>> adapter_connections_;  // Those of all shards.
@@ -111,6 +119,8 @@ private:
     size_t staged_count_ = 0;
     List<Connection> with_staged_work_;
     WaitEntry end_of_turn_;
+    Nanos awake_until_ = 0;
+    WaitEntry staying_awake_;
 };
 
 }  // namespace svc::rdma

@@ -39,6 +39,7 @@ public:
     bool post(ibv_send_wr& chain) override {
         if (peer && peer->refuses_posts) return false;
         ++fabric_->counts.posts;
+        if (fabric_->on_post) fabric_->on_post();
         for (const ibv_send_wr* request = &chain; request; request = request->next) enqueue(*request);
         return true;
     }
@@ -134,6 +135,7 @@ private:
         entry.piece_count = entry.inline_size = 0;
         if (request.send_flags & IBV_SEND_INLINE) {
             ASSERT(pieces.size() == 1 && pieces[0].length <= inline_bytes);
+            ++fabric_->counts.inline_messages;
             entry.inline_size = pieces[0].length;
             // NOLINTNEXTLINE(performance-no-int-to-ptr): the verbs pass addresses as numbers.
             std::memcpy(entry.inline_bytes.data(), reinterpret_cast<const void*>(pieces[0].addr),

@@ -63,8 +63,10 @@ public:
     struct Counts {
         uint64_t posts = 0;  // Each is one chain.
         uint64_t work_requests = 0;
+        uint64_t inline_messages = 0;
         uint64_t send_completions = 0;
         uint64_t refills = 0;
+        uint64_t armings = 0;
         uint64_t access_errors = 0;
     };
 
@@ -86,13 +88,14 @@ public:
     std::unique_ptr<rdma::Registration> register_memory(std::span<std::byte> memory) override;
     void post_receives(ibv_recv_wr& chain) override;
     size_t poll(std::span<ibv_wc> completions) override;
-    void arm() override {}
+    void arm() override { ++counts.armings; }
 
     Limits adapter_limits{.completion_slots = 32767, .write_gather = 16, .read_gather = 16, .read_depth = 16};
     uint32_t inline_bytes = rdma::max_inline_bytes;
     bool moves_data = true;  // Off for a benchmark, as that is the adapter's work and not the processor's.
     bool has_no_queues = false;  // These two make it fail as a further shard's fabric.
     bool takes_no_links = false;
+    Callback on_post;  // If set, runs inside each post.
     Counts counts;
 
 private:

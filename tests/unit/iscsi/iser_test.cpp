@@ -49,6 +49,29 @@ TEST_CASE("Over iSER, data arrives whole however much comes unasked and whenever
     CHECK((string_of(host.regions[8]) == data));
 }
 
+TEST_CASE("Over iSER, a turn's data and inline statuses are one chain, with few completions and one refill") {
+    const uint32_t commands = GENERATE(1U, 32U);
+    const bool reads = GENERATE(true, false);
+    CAPTURE(commands, reads);
+    IserRig rig;
+    IserHost host(rig, Keys{});
+    const std::string data = rig.noise(4096);
+    rig.fabric.counts = {};
+    for (uint32_t tag = 1; tag <= commands; ++tag) {
+        const Header header = command_header(tag, {reads ? ToyCdb::read : ToyCdb::write, 4096});
+        host.FakePeer::send(bytes_in(reads ? host.encode(header, {}, host.offer(to_read, tag, data))
+                                           : host.encode(header, data)));
+    }
+    for (uint32_t answered = 0; answered < commands; ++answered) CHECK(host.next().header.status == 0);
+
+    const test::FakeFabric::Counts counts = rig.fabric.counts;
+    CHECK(counts.work_requests == (reads ? 2 : 1) * commands);
+    CHECK(counts.inline_messages == commands);
+    CHECK(counts.posts == 1);
+    CHECK(counts.send_completions == 1 + counts.work_requests / 16);  // The last, and every 16th.
+    CHECK(counts.refills == 1);
+}
+
 TEST_CASE("A status invalidates its command's key, if it has one and the host has offered that") {
     const bool offered = GENERATE(true, false);
     const uint8_t greeting = IserHost::invalidates | (offered ? 0 : IserGreeting::no_remote_invalidation);

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "drivers/rdma/connection.h"
 #include "drivers/rdma/context.h"
+#include "drivers/rdma/device.h"
 #include "drivers/rdma/native_address.h"
 #include "tests/support/scripted_target.h"
 
@@ -111,6 +112,40 @@ TEST_CASE_METHOD(Connected, "Zeros go out with no copy", "[dma]") {
     settle();
     CHECK(fabric.counts.work_requests == 1);
     CHECK((peer.regions[7] == std::vector<std::byte>(max_io_bytes)));
+}
+
+TEST_CASE_METHOD(Connected, "Receive buffers go back in batches, and the rest at the first pause",
+                 "[device]") {
+    const std::array<std::byte, 1> message{};
+    fabric.counts = {};
+    for (uint32_t i = 0; i < 2 * refill_batch + 1; ++i) {
+        peer.send(message);
+        REQUIRE(context.poll());
+    }
+    CHECK(fabric.counts.refills == 2);
+    CHECK(fabric.free_receives() == receive_slots - 1);
+    CHECK_FALSE(context.poll());
+    CHECK(fabric.free_receives() == receive_slots);
+}
+
+TEST_CASE_METHOD(Connected, "A slow post keeps the shard awake in proportion, for a millisecond at most",
+                 "[device]") {
+    const auto [posting, awake] = GENERATE(
+        table<Nanos, Nanos>({{0, 0}, {100 * microsecond, 400 * microsecond}, {second, millisecond}}));
+    fabric.on_post = [this, posting = posting] { shard.fake_clock.time += posting; };
+    Dma probe;
+    start(probe, {});
+    settle();
+
+    const Nanos posted = shard.fake_clock.time;
+    for (; shard.fake_clock.time - posted < 2 * millisecond; shard.fake_clock.time += 10 * microsecond) {
+        shard.begin_turn();
+        context.prepare_to_sleep();
+        if (!shard.has_work()) break;
+        shard.finish_turn();
+    }
+    CHECK(shard.fake_clock.time - posted == awake);
+    CHECK(fabric.counts.armings == 1);
 }
 
 TEST_CASE_METHOD(Connected, "Pages come back even from an adapter that never flushes", "[connection]") {

@@ -192,9 +192,40 @@ TEST_CASE_METHOD(LoggedIn, "A turn's reads leave as one chain, with few completi
     settle();
     CHECK(host.reads_verified == 32);
     CHECK(fabric.counts.work_requests == 64);
+    CHECK(fabric.counts.inline_messages == 32);
     CHECK(fabric.counts.posts == 1);
     CHECK(fabric.counts.send_completions == 4);
     CHECK(fabric.counts.refills == 1);
+}
+
+TEST_CASE_METHOD(LoggedIn, "A lone read's data and status are one post, with one completion", "[data]") {
+    fabric.counts = {};
+    REQUIRE(serves(host, channel));
+    CHECK(fabric.counts.work_requests == 2);
+    CHECK(fabric.counts.posts == 1);
+    CHECK(fabric.counts.send_completions == 1);
+}
+
+TEST_CASE_METHOD(LoggedIn, "A turn's immediate writes cost one chain of inline statuses", "[data]") {
+    fabric.counts = {};
+    for (int i = 0; i < 32; ++i) host.submit(channel, {.writes = true, .descriptor = immediate});
+    settle();
+    CHECK(target.writes_received == 32);
+    CHECK(fabric.counts.work_requests == 32);
+    CHECK(fabric.counts.inline_messages == 32);
+    CHECK(fabric.counts.posts == 1);
+    CHECK(fabric.counts.send_completions == 2);
+    CHECK(fabric.counts.refills == 1);
+}
+
+TEST_CASE_METHOD(LoggedIn, "Fetches leave as many at once as the host allows, with the statuses before them",
+                 "[data]") {
+    fabric.counts = {};
+    for (int i = 0; i < 32; ++i) host.submit(channel, {.writes = true});
+    settle();
+    CHECK(target.writes_received == 32);
+    CHECK(fabric.counts.work_requests == 64);
+    CHECK(fabric.counts.posts == 32 / 4 + 1);
 }
 
 TEST_CASE_METHOD(LoggedIn, "A malformed unit costs that channel only", "[fault]") {
