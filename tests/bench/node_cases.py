@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,12 @@ from harness.system import KIB, MIB
 ON_CPU_0 = ("taskset", "--cpu-list", "0")
 RAM = Path("/dev/shm")
 CACHE_MIB = 1024
+# The least share of `limit`, by KiB and depth.
+SHARES = {
+    (4, 64): {"read": 0.90, "write": 0.75},
+    (4, 1): {"read": 0.92, "write": 0.90},
+    (256, 16): {"read": 0.95, "write": 0.85},
+}
 
 
 @contextmanager
@@ -25,7 +32,7 @@ def contest(plan: Plan) -> Iterator[tuple[list[str], Callable[[str, str, int, in
     with Node(cache_mib=CACHE_MIB, wrapper=ON_CPU_0, scratch=RAM) as node, Array(wrapper=ON_CPU_0) as tgt:
         node.start()
         tgt.negotiate(MaxRecvDataSegmentLength=256 * KIB, FirstBurstLength=256 * KIB, MaxBurstLength=MIB)
-        urls = {"svcnode": node.url(node.provision(mib=128)), "tgt": tgt.url(tgt.add_lun(128)), "limit": "limit"}
+        urls = {"svcnode": node.url(node.provision(mib=128)), "limit": "limit", "tgt": tgt.url(tgt.add_lun(128))}
         urls |= {name: peer.url for name, peer in plan.peers.items()}
 
         def destage() -> None:
@@ -51,17 +58,20 @@ def contest(plan: Plan) -> Iterator[tuple[list[str], Callable[[str, str, int, in
 
 def speed(plan: Plan) -> list[Row]:
     """Reads and writes from cache, beside tgt and a responder that does nothing."""
+    # A shared machine's speed drifts within seconds, so many short runs give a steadier ratio than a few long ones.
+    brief = replace(plan, rounds=3 * plan.rounds, seconds=plan.seconds / 5)
     with contest(plan) as (names, run):
 
         def measure(name: str, direction: str, size: int, depth: int) -> dict[str, float]:
-            return {name: run(name, direction, size, depth, plan.seconds, 0.25).iops}
+            return {name: run(name, direction, size, depth, brief.seconds, 0.25).iops}
 
         rows = []
-        for kib, depth, target in (4, 64, Target(least=5)), (4, 1, None), (256, 16, None):
-            for direction in "read", "write":
+        for (kib, depth), shares in SHARES.items():
+            for direction, share in shares.items():
                 what = f"{kib} KiB {direction}s, depth {depth}, IOPS"
-                samples = plan.alternate(what, *(partial(measure, name, direction, kib * KIB, depth) for name in names))
-                rows.append(Row(what, samples.pop("svcnode"), samples, target, "tgt" if target else ""))
+                runs = (partial(measure, name, direction, kib * KIB, depth) for name in names)
+                samples = brief.alternate(what, *runs)
+                rows.append(Row(what, samples.pop("svcnode"), samples, Target(least=share), "limit"))
         return rows
 
 
