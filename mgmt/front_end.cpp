@@ -35,6 +35,14 @@ uint32_t place_of(const std::vector<std::string>& places, const rdma::Address& a
     return static_cast<uint32_t>(std::ranges::find(places, address.text()) - places.begin());
 }
 
+template <class Transport>
+void spread_over(Mesh& mesh, const std::vector<std::unique_ptr<Transport>>& by_shard) {
+    std::vector<Transport*> all;
+    all.reserve(by_shard.size());
+    for (const auto& each : by_shard) all.push_back(each.get());
+    if (!all.empty()) all.front()->spread(mesh, all);
+}
+
 }  // namespace
 
 std::string target_name(const System& system, uint32_t node) {
@@ -90,46 +98,71 @@ FrontEnd::~FrontEnd() = default;
 void FrontEnd::listen(const Settings& settings, const std::vector<std::string>& srp_places,
                       std::span<std::byte> pages,
                       const std::function<void(const scsi::TargetPort&)>& add_port) {
-    Reactor& reactor = seats_.front().reactor;
-    scsi::Target& target = seats_.front().target;
-    reactor.call([&] {
-        if (!settings.srp.empty() || !settings.iser.empty())
-            rdma_ = std::make_unique<rdma::Context>(reactor, pages);
-
-        iscsi_ = std::make_unique<iscsi::Server>(reactor, target, target_name(system_, node_),
-                                                 scsi::first_relative_port(node_));
-        for (const SocketAddress& address : settings.iscsi)
-            log::info("listening for iSCSI on {}", iscsi_->listen_tcp(address).text());
-        for (const rdma::Address& address : settings.iser) {
-            iscsi_->listen_iser(*rdma_, address.socket);
-            log::info("listening for iSER on {}", address.text());
-        }
-        for (const scsi::TargetPort& port : iscsi_->ports()) add_port(port);
-
-        if (settings.srp.empty()) return;
-        srp_ = std::make_unique<srp::Server>(*rdma_, target);
-        for (const rdma::Address& address : settings.srp) {
-            const srp::PortConfig port = srp_port(system_, node_, place_of(srp_places, address), address);
-            srp_->listen(port);
-            add_port({scsi::Protocol::srp, port.relative_id,
-                      fmt::format("{:016x}{:016x}", port.id_ext, port.ioc_guid)});
-            log::info("listening for SRP on {}", port.address.text());
-        }
+    for (const Seat& seat : seats_) seat.reactor.call([&] { add_transports(seat, settings, pages); });
+    std::vector<rdma::Device*> devices;
+    seats_.front().reactor.call([&] {
+        if (mesh_ != nullptr) spread();
+        open_ports(settings, srp_places, add_port);
+        if (!rdma_.empty()) devices = rdma_.front()->devices();
     });
+    // Now, so that too low a memlock limit stops the start and not some host's login.
+    for (size_t shard = 1; shard < seats_.size(); ++shard)
+        for (rdma::Device* device : devices)
+            seats_[shard].reactor.call([&] { rdma_[shard]->share(*device); });
+}
+
+void FrontEnd::add_transports(const Seat& seat, const Settings& settings, std::span<std::byte> pages) {
+    const bool first = iscsi_.empty();
+    if (!settings.srp.empty() || !settings.iser.empty())
+        rdma_.push_back(std::make_unique<rdma::Context>(seat.reactor, pages));
+    iscsi_.push_back(first ? std::make_unique<iscsi::Server>(seat.reactor, seat.target,
+                                                             target_name(system_, node_),
+                                                             scsi::first_relative_port(node_))
+                           : std::make_unique<iscsi::Server>(seat.reactor, seat.target, *iscsi_.front()));
+    if (settings.srp.empty()) return;
+    srp_.push_back(first ? std::make_unique<srp::Server>(*rdma_.back(), seat.target)
+                         : std::make_unique<srp::Server>(*rdma_.back(), seat.target, *srp_.front()));
+}
+
+void FrontEnd::spread() {
+    spread_over(*mesh_, rdma_);
+    spread_over(*mesh_, iscsi_);
+    spread_over(*mesh_, srp_);
+}
+
+void FrontEnd::open_ports(const Settings& settings, const std::vector<std::string>& srp_places,
+                          const std::function<void(const scsi::TargetPort&)>& add_port) {
+    iscsi::Server& iscsi = *iscsi_.front();
+    for (const SocketAddress& address : settings.iscsi)
+        log::info("listening for iSCSI on {}", iscsi.listen_tcp(address).text());
+    for (const rdma::Address& address : settings.iser) {
+        iscsi.listen_iser(*rdma_.front(), address.socket);
+        log::info("listening for iSER on {}", address.text());
+    }
+    for (const scsi::TargetPort& port : iscsi.ports()) add_port(port);
+
+    for (const rdma::Address& address : settings.srp) {
+        const srp::PortConfig port = srp_port(system_, node_, place_of(srp_places, address), address);
+        srp_.front()->listen(port);
+        add_port({scsi::Protocol::srp, port.relative_id,
+                  fmt::format("{:016x}{:016x}", port.id_ext, port.ioc_guid)});
+        log::info("listening for SRP on {}", port.address.text());
+    }
 }
 
 std::vector<srp::PortStatus> FrontEnd::srp_status() const {
     std::vector<srp::PortStatus> ports;
-    seats_.front().reactor.call([&] {
-        if (srp_) ports = srp_->ports();
-    });
+    if (srp_.empty()) return ports;
+    seats_.front().reactor.call([&] { ports = srp_.front()->ports(); });
+    for (size_t shard = 1; shard < srp_.size(); ++shard)
+        seats_[shard].reactor.call([&] { srp::add_to(ports, srp_[shard]->ports()); });
     return ports;
 }
 
 void FrontEnd::stop(Pending& pending) {
     seats_.front().reactor.call([&] {
-        if (iscsi_) iscsi_->stop(pending.add());
-        if (srp_) srp_->stop(pending.add());
+        if (!iscsi_.empty()) iscsi_.front()->stop(pending.add());
+        if (!srp_.empty()) srp_.front()->stop(pending.add());
     });
 }
 

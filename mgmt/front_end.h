@@ -53,13 +53,19 @@ public:
     void stop(Pending& pending);
 
 private:
+    void add_transports(const Seat& seat, const Settings& settings, std::span<std::byte> pages);
+    void spread();
+    void open_ports(const Settings& settings, const std::vector<std::string>& srp_places,
+                    const std::function<void(const scsi::TargetPort&)>& add_port);
+
     const std::vector<Seat> seats_;
     Mesh* const mesh_;
     const System system_;
     const uint32_t node_;
-    std::unique_ptr<rdma::Context> rdma_;
-    std::unique_ptr<iscsi::Server> iscsi_;
-    std::unique_ptr<srp::Server> srp_;
+    // By shard, or empty if nothing listens for that. The first of each listens and deals connections out.
+    std::vector<std::unique_ptr<rdma::Context>> rdma_;
+    std::vector<std::unique_ptr<iscsi::Server>> iscsi_;
+    std::vector<std::unique_ptr<srp::Server>> srp_;
 };
 
 }  // namespace svc::mgmt

@@ -9,6 +9,7 @@ void Dealer::spread(Mesh& mesh, std::vector<SessionTable*> tables) {
     ASSERT(tables.size() == mesh.shards());
     crew_.use(mesh);
     tables_ = std::move(tables);
+    for (uint32_t shard = 0; shard < tables_.size(); ++shard) tables_[shard]->shard_number = shard;
 }
 
 uint32_t Dealer::deal() {

@@ -36,8 +36,8 @@ void Session::open_nexus() {
                                         [this] { close("it was removed from its host, or reset"); });
     if (nexus_ == nullptr) return refuse_login({LoginStatus::forbidden, "no host has this name any more"});
     complete_login(Event::nexus_opened);
-    log::info("iscsi: {} at {} logged in over {}", login_.initiator().name, endpoints_.peer.text(),
-              parameters_.rdma_extensions ? "iSER" : "TCP");
+    log::info("iscsi: {} at {} logged in over {}, on shard {}", login_.initiator().name,
+              endpoints_.peer.text(), parameters_.rdma_extensions ? "iSER" : "TCP", table_.shard_number);
 }
 
 void Session::complete_login(Event event) {

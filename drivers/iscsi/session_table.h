@@ -64,6 +64,8 @@ public:
     void leave(Seat& seat, const Session& session, bool had_turn);
     void destroy(Session& session);
 
+    uint32_t shard_number = 0;  // For the log.
+
 private:
     void tick();
     void report_if_closed();

@@ -53,8 +53,9 @@ void Nexus::open() {
     scsi_ = resources_.target.open_nexus({scsi::Protocol::srp, initiator_}, port_.identity(),
                                          [this] { log_out(LogoutReason::unspecified, removed); });
     if (!scsi_) return refuse_waiting({RejectReason::unspecified, removed});
-    log::info("SRP: initiator {} at {} logged in to port {}", initiator_,
-              waiting_.front()->connection().request().peer.host(), port_.identity().name);
+    log::info("SRP: initiator {} at {} logged in to port {}, on shard {}", initiator_,
+              waiting_.front()->connection().request().peer.host(), port_.identity().name,
+              resources_.shard_number);
     machine_.fire(resources_.shard, Event::open);
 }
 

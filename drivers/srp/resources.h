@@ -21,6 +21,7 @@ struct Resources {
 
     rdma::Context& context;
     Shard& shard;
+    uint32_t shard_number = 0;  // For the log.
     scsi::Target& target;
     Roll& roll;
     Pool<Request> requests;

@@ -52,6 +52,8 @@ void Server::spread(Mesh& mesh, std::vector<Server*> servers) {
     ASSERT(servers.size() == mesh.shards() && ports_.empty());
     crew_.use(mesh);
     servers_ = std::move(servers);
+    for (uint32_t shard = 0; shard < servers_.size(); ++shard)
+        servers_[shard]->resources_->shard_number = shard;
 }
 
 void Server::listen(const PortConfig& config) {
