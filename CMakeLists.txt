@@ -33,6 +33,11 @@ function(svc_library name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_library(svc_${name} STATIC ${sources})
   target_link_libraries(svc_${name} PUBLIC ${ARGN})
+  if(SVC_SANITIZE STREQUAL thread)
+    # These are half of an unoptimized compile. The other builds still find a missing include.
+    target_precompile_headers(svc_${name} PRIVATE <algorithm> <array> <atomic> <deque> <functional> <list> <map>
+                              <memory> <optional> <set> <span> <string> <unordered_map> <vector> <fmt/format.h>)
+  endif()
 endfunction()
 
 file(GLOB layers CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} core/CMakeLists.txt drivers/*/CMakeLists.txt
