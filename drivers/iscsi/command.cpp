@@ -185,10 +185,10 @@ void Command::respond(const scsi::Response& response) {
     discard_data();
     session_.count_answer();
     // The host may not be given a status while it is still sending.
-    if (data_due() && session_.listening())
-        progress_.holding_status = true;
-    else
-        conclude();
+    if (!data_due() || !session_.listening()) return conclude();
+    progress_.holding_status = true;
+    // On several cores this may have crossed its own abort, after which the host need send no more.
+    if (session_.has_task_request()) release_status();
 }
 
 void Command::drop() {

@@ -87,6 +87,7 @@ public:
     StagingAccount& staging() { return staging_; }
     void await_data(Command& command) { awaiting_data_.push_back(command); }
     void forget_data(Command& command);
+    bool has_task_request() const { return !managements_.empty(); }
     void count_answer() { --unanswered_commands_; }
     void retire(Command& command);
 

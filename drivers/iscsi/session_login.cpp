@@ -33,7 +33,7 @@ void Session::refuse_login(const Refusal& refusal) {
 
 void Session::open_nexus() {
     nexus_ = table_.target().open_nexus(login_.initiator(), endpoints_.group.port,
-                                        [this] { close("it was removed from its host, or reset"); });
+                                        [this] { close("it was removed from its host, replaced or reset"); });
     if (nexus_ == nullptr) return refuse_login({LoginStatus::forbidden, "no host has this name any more"});
     complete_login(Event::nexus_opened);
     log::info("iscsi: {} at {} logged in over {}, on shard {}", login_.initiator().name,

@@ -17,7 +17,7 @@ from typing import Any
 from harness.iscsi import HOST_IQN, Session
 from harness.system import BIN, DIE_WITH_PARENT, MIB, PATIENCE_SECONDS, free_port, output_of, run, wait_until
 
-BUG_REPORT = re.compile(r"internal error at |terminate called|ERROR: \w+Sanitizer|: runtime error: ")
+BUG_REPORT = re.compile(r"internal error at |terminate called|(ERROR|WARNING): \w+Sanitizer|: runtime error: ")
 
 
 class NodeError(Exception):

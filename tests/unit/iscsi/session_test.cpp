@@ -189,6 +189,16 @@ TEST_CASE("A failed write's status waits for the data that the host is still sen
     CHECK(status.data[1] == ToyTarget::sense_bytes);
 }
 
+TEST_CASE("No status waits for data while a task request is open") {
+    Rig rig;
+    Host host(rig, big_bursts);
+    const std::string abort = host.encode(abort_header(1));
+    host.send_bytes(abort +
+                    host.encode(command_header(1, {.operation = 0x7f, .bytes = 1024, .more_follows = true})));
+    CHECK(host.next().header.status == ToyTarget::check_condition);
+    CHECK(host.next().is(Opcode::task_response));
+}
+
 TEST_CASE("A wrong DataSN fails the command and spares the session") {
     Rig rig;
     Host host(rig, {});
