@@ -47,20 +47,34 @@ void check_room(const Configuration& config, const Object& owner) {
                       max_luns_per_host);
 }
 
-uint32_t choose_lun(const Configuration& config, const Object& owner, const Arguments& arguments) {
-    std::vector<const Mapping*> holders(scsi::max_lun + 1);
-    for (const uint64_t other : overlapping_owners(config, owner))
-        for (const auto& [lun, mapping] : config.mappings_of(other)) holders[lun] = &mapping;
-    if (!arguments.has("scsi")) {
-        const auto vacant = std::find(holders.begin(), holders.end(), nullptr);
-        if (vacant == holders.end())
-            throw Refusal(Code::limit_reached, "No LUN is free on all the hosts of {}", owner.name);
-        return static_cast<uint32_t>(vacant - holders.begin());
+uint32_t lowest_free_lun(const Configuration& config, const Object& owner) {
+    const std::vector<uint64_t> owners = overlapping_owners(config, owner);
+    // Most tables have no gaps, and then need not be walked.
+    uint32_t lowest = 0;
+    for (const uint64_t other : owners)
+        if (const LunTable& luns = config.mappings_of(other);
+            !luns.empty() && luns.rbegin()->first < luns.size())
+            lowest = std::max(lowest, luns.rbegin()->first + 1);
+
+    std::vector<bool> taken(scsi::max_lun + 1);
+    for (const uint64_t other : owners) {
+        const LunTable& luns = config.mappings_of(other);
+        for (auto next = luns.lower_bound(lowest); next != luns.end(); ++next) taken[next->first] = true;
     }
+    const auto vacant = std::find(taken.begin() + lowest, taken.end(), false);
+    if (vacant == taken.end())
+        throw Refusal(Code::limit_reached, "No LUN is free on all the hosts of {}", owner.name);
+    return static_cast<uint32_t>(vacant - taken.begin());
+}
+
+uint32_t choose_lun(const Configuration& config, const Object& owner, const Arguments& arguments) {
+    if (!arguments.has("scsi")) return lowest_free_lun(config, owner);
     const auto lun = static_cast<uint32_t>(arguments.number("scsi", 0, scsi::max_lun));
-    if (const Mapping* holder = holders[lun])
-        throw Refusal(Code::lun_taken, "LUN {} of {} is the vdisk {}; choose another, or leave out -scsi",
-                      lun, owner_of(config, *holder).name, config.vdisks.at(holder->vdisk).name);
+    for (const uint64_t other : overlapping_owners(config, owner))
+        if (const LunTable& luns = config.mappings_of(other); luns.contains(lun))
+            throw Refusal(Code::lun_taken, "LUN {} of {} is the vdisk {}; choose another, or leave out -scsi",
+                          lun, owner_of(config, luns.at(lun)).name,
+                          config.vdisks.at(luns.at(lun).vdisk).name);
     return lun;
 }
 
