@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from statistics import mean
 
-from bench.load import Load, Plan, Samples, pass_once
+from bench.load import Load, Plan, Samples, pass_once, run_together
 from bench.node_cases import CACHE_MIB, ON_CPU_0, RAM, cpu_seconds, memory_mib
 from bench.report import Row, Target
 from harness.array_rig import Rig
@@ -33,6 +33,7 @@ STATED_KIB = {
     "connection": 768,
     "LUN of a connection": 0.25,
     "pool with its mdisk": 1024,
+    "further core": 64 * 1024,
 }
 
 
@@ -277,7 +278,7 @@ def _kib_a_connection() -> float:
     connections = 32
     with _roomy_node() as node:
         node.start()
-        load = Load(node.url(node.provision(mib=16)), "mixed", PAGE, 128, span=16 * MIB)
+        load = Load(node.url(node.provision(mib=16)), "read", PAGE, 128, span=16 * MIB)
         load.run(0.3)
         before = peak = _private_kib(node)
         runs = [load.start(1) for _ in range(connections)]
@@ -306,10 +307,21 @@ def _kib_a_pool() -> float:
         return (_private_kib(node) - before) / pools
 
 
+def _kib_with_cores(cores: list[int]) -> int:
+    """Each has a host whose writes outrun the cache, and so wait in its shard's memory."""
+    with _roomy_node(cache_mib=8) as node:
+        node.config["cores"] = cores
+        node.start()
+        urls = [node.url(node.provision(f"vdisk{core}")) for core in cores]
+        run_together(*(Load(url, "write", 256 * KIB, 128, span=64 * MIB) for url in urls), seconds=0.5, warmup=0)
+        return _private_kib(node)
+
+
 def footprint(_plan: Plan) -> list[Row]:
     """Memory for each vdisk, connection, pool and core, beside what docs/limits.md allows."""
     kib = _kib_a_vdisk_and_lun()
     kib["TiB of a vdisk"] = _kib_a_tib()
     kib["connection"] = _kib_a_connection()
     kib["pool with its mdisk"] = _kib_a_pool()
+    kib["further core"] = _kib_with_cores([0, 1]) - _kib_with_cores([0])
     return [Row(f"each {what}, KiB", [kib[what]], target=Target(most=most)) for what, most in STATED_KIB.items()]
