@@ -15,23 +15,27 @@ void IserCommand::use_buffers(const IserHeader& header, bool may_invalidate) {
 }
 
 // A key that the host did not mean is refused by its own adapter, which ends the connection.
-rdma::Work IserCommand::work_for(rdma::Direction direction, uint32_t offset, PageSpan data) {
+rdma::Work& IserCommand::prepare(rdma::Direction direction, uint32_t offset, PageSpan data) {
     const bool reading = direction == rdma::Direction::to_host;
     const IserHeader::Buffer& buffer = reading ? request_.read : request_.write;
     const uint32_t start = reading ? 0 : arrived_bytes();
     remote_ = {buffer.address, buffer.key, {}};
     remote_.length.set(reading ? in_bytes : out_bytes - start);
-    return {.direction = direction, .data = data, .remote = {&remote_, 1}, .remote_offset = offset - start};
+    rdma::Work& work = dma_.prepare(direction);
+    work.data = data;
+    work.remote = {&remote_, 1};
+    work.remote_offset = offset - start;
+    return work;
 }
 
 void IserCommand::solicit(uint32_t offset, PageSpan room) {
-    dma_.start(connection_, work_for(rdma::Direction::from_host, offset, room),
-               [this](bool moved) { transferred(moved); });
+    prepare(rdma::Direction::from_host, offset, room);
+    dma_.start_prepared(connection_, [this](bool moved) { transferred(moved); });
 }
 
 void IserCommand::deliver(uint32_t offset, PageSpan data) {
-    dma_.start(connection_, work_for(rdma::Direction::to_host, offset, data),
-               [this](bool moved) { transferred(moved); });
+    prepare(rdma::Direction::to_host, offset, data);
+    dma_.start_prepared(connection_, [this](bool moved) { transferred(moved); });
 }
 
 void IserCommand::conclude() {
@@ -39,11 +43,11 @@ void IserCommand::conclude() {
     Header& header = message_.headers.pdu = status_header(Opcode::response);
     header.data_length.set(sense_bytes);
 
-    rdma::Work work = work_for(rdma::Direction::to_host, response_.data_offset, response_.data);
+    rdma::Work& work = prepare(rdma::Direction::to_host, response_.data_offset, response_.data);
     work.message = bytes_of(message_).first(sizeof(IserHeaders) + sense_bytes);
     work.invalidate_key = invalidate_key_;
     work.stamp = [this, &header] { session_.stamp(header); };
-    dma_.start(connection_, work, [this](bool) { retire(); });
+    dma_.start_prepared(connection_, [this](bool) { retire(); });
 }
 
 }  // namespace svc::iscsi

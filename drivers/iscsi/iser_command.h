@@ -27,7 +27,7 @@ private:
     void hurry() override { dma_.cancel(); }
     void conclude() override;
 
-    rdma::Work work_for(rdma::Direction direction, uint32_t offset, PageSpan data);
+    rdma::Work& prepare(rdma::Direction direction, uint32_t offset, PageSpan data);
 
     rdma::Connection& connection_;
     IserHeader request_;

@@ -15,15 +15,14 @@ void add_piece(ibv_send_wr& request, const std::byte* at, size_t bytes, uint32_t
 
 }  // namespace
 
-void Dma::start(Connection& connection, const Work& work, CallbackOf<bool> done) {
-    ASSERT(work.message.size() <= max_message_bytes);
-    ASSERT(work.message.empty() || work.data.size == 0 || work.direction == Direction::to_host);
+void Dma::start_prepared(Connection& connection, CallbackOf<bool> done) {
+    ASSERT(work_.message.size() <= max_message_bytes);
+    ASSERT(work_.message.empty() || work_.data.size == 0 || work_.direction == Direction::to_host);
     shard_ = &connection.device_.shard();
     connection_ = &connection;
     done_ = done;
     failed_ = !connection.is_open();
     if (failed_) return abandon();
-    work_ = work;
     connection.transfers_.push_back(*this);
     fire(Event::start);
     advance();

@@ -89,7 +89,20 @@ class Dma : public ListNode {
 public:
     // `done` runs once, never inside `start` or `cancel`, and may start this Dma again or destroy it. False:
     // it was cancelled or the connection is lost. With neither data nor message, it probes the host.
-    void start(Connection& connection, const Work& work, CallbackOf<bool> done);
+    void start(Connection& connection, const Work& work, CallbackOf<bool> done) {
+        work_ = work;
+        start_prepared(connection, done);
+    }
+    // The same in two steps, which spares every command a copy: fill in the work that `prepare` returns.
+    Work& prepare(Direction direction) {
+        work_.direction = direction;
+        work_.data = {};
+        work_.message = {};
+        work_.invalidate_key.reset();
+        work_.stamp = {};
+        return work_;
+    }
+    void start_prepared(Connection& connection, CallbackOf<bool> done);
     // Posts no more, and fails as soon as the pages are left alone. Does nothing to an idle one.
     void cancel();
     bool idle() const { return machine_.in(State::idle); }

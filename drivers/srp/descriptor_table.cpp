@@ -39,12 +39,11 @@ const char* DescriptorTable::load(Channel& channel, const Command& command,
 }
 
 const char* DescriptorTable::load_direct(std::span<const std::byte> descriptor) {
-    const auto buffer = read_struct<rdma::RemoteBuffer>(descriptor);
-    if (!buffer) return cut_short;
-    descriptor_ = *buffer;
+    if (descriptor.size() < sizeof descriptor_) return cut_short;
+    std::memcpy(&descriptor_, descriptor.data(), sizeof descriptor_);
     window_ = {&descriptor_, 1};
     window_offset_ = 0;
-    window_bytes_ = total_bytes_ = buffer->length.get();
+    window_bytes_ = total_bytes_ = descriptor_.length.get();
     ++channel_->counters().direct;
     fire(Event::load_whole);
     return nullptr;

@@ -116,10 +116,10 @@ void Request::begin_transfer(uint32_t offset, PageSpan data) {
 void Request::move_data() {
     const auto done = [this](bool succeeded) { on_moved(succeeded); };
     if (table_.should_fetch(unmoved_.size)) return table_.fetch(dma_, done);
-    rdma::Work work{.direction = out_bytes > 0 ? rdma::Direction::from_host : rdma::Direction::to_host};
+    rdma::Work& work = dma_.prepare(out_bytes > 0 ? rdma::Direction::from_host : rdma::Direction::to_host);
     if (unmoved_.size > 0) table_.take(unmoved_, work);
     if (unmoved_.size == 0 && machine_.in(State::status_wait)) work.message = reply();
-    dma_.start(channel_->connection(), work, done);
+    dma_.start_prepared(channel_->connection(), done);
 }
 
 void Request::on_moved(bool succeeded) {
@@ -132,7 +132,12 @@ void Request::on_moved(bool succeeded) {
 void Request::begin_reply(std::span<const std::byte> detail) {
     ASSERT(detail.size() <= reply_.detail.size());
     channel_->credits().on_answered();
-    reply_.fixed = {.header = make_header(Type::response, channel_->credits().grant(), tag)};
+    // In place: a copy of fields that were just stored would stall until they reach the processor's cache.
+    reply_.fixed = {};
+    Header& header = reply_.fixed.header;
+    header.type = Type::response;
+    header.value.set(channel_->credits().grant());
+    header.tag.set(tag);
     std::ranges::copy(detail, reply_.detail.begin());
     reply_bytes_ = static_cast<uint32_t>(sizeof reply_.fixed + detail.size());
 }
