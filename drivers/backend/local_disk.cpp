@@ -93,6 +93,7 @@ void inspect_file(LocalDisk& disk, const struct statx& status) {
     if (status.stx_mask & STATX_BTIME)
         info.fingerprint +=
             fmt::format("{}{}.{:09}", birth_mark, status.stx_btime.tv_sec, status.stx_btime.tv_nsec);
+    disk.in_memory = in_memory;
     disk.needs_sync = !in_memory;
     disk.sparse = status.stx_blocks * sector_bytes < status.stx_size;
 

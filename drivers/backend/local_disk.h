@@ -41,6 +41,7 @@ struct LocalDisk {
     FileDescriptor descriptor;
     bool block_device = false;
     bool direct = false;
+    bool in_memory = false;
     bool needs_sync = true;  // Whether a finished write may still be in a volatile cache.
     bool sparse = true;      // Whether space may be given back.
     dev_t device = 0;

@@ -79,8 +79,21 @@ Task<Outcome> LocalPath::flush() {
 void LocalPath::submit(Command& command) {
     if (closed_) return finish(command, path_closed);
     command.sync_failures = sync_failures_;
-    command.ring.done = [this, &command](int result) { on_result(command, result); };
+    // Punching a hole holds the file's lock for long, and a transfer could have to wait for it.
+    if (disk_->in_memory && command.has_data() && holes_ == 0 && copy(command)) return finish(command, {});
+    if (!command.has_data()) ++holes_;
+    command.ring.done = [this, &command](int result) {
+        if (!command.has_data()) --holes_;
+        on_result(command, result);
+    };
     send(command);
+}
+
+// False unless all of it was moved. The ring then does it again, and finds out why.
+bool LocalPath::copy(const Command& command) const {
+    const auto transfer = command.kind == Command::Kind::read ? preadv : pwritev;
+    return transfer(descriptor(), command.segments.data(), static_cast<int>(command.segment_count),
+                    static_cast<off_t>(command.sector * sector_bytes)) == ssize_t{command.data_bytes()};
 }
 
 void LocalPath::send(Command& command) {

@@ -1,5 +1,8 @@
 // A file or block device, through io_uring. Where there is a volatile cache, a write is held until an
 // fdatasync that began after it has ended; one serves all the writes that were waiting.
+//
+// A file in RAM is copied to and from on the spot. There is no device to wait for, yet io_uring would hand
+// each request to a thread, which competes with the shard for its core.
 #pragma once
 
 #include <memory>
@@ -35,6 +38,7 @@ public:
 
 private:
     int descriptor() const { return claim_.writable ? claim_.writable.get() : disk_->descriptor.get(); }
+    bool copy(const Command& command) const;
     void send(Command& command);
     void on_result(Command& command, int result);
     void start_sync();
@@ -50,6 +54,7 @@ private:
     Claim claim_;
     uint64_t sectors_ = 0;
     bool closed_ = true;
+    uint32_t holes_ = 0;  // Zeroings and discards in flight.
 
     List<Command> unsynced_;
     List<Command> syncing_;
