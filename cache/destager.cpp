@@ -1,5 +1,7 @@
 #include "cache/destager.h"
 
+#include <utility>
+
 #include "cache/write_back.h"
 
 namespace svc::cache {
@@ -7,6 +9,8 @@ namespace {
 
 constexpr uint32_t max_runs = 256;
 constexpr uint32_t full_load = 8192;
+// Gathering and sending a run takes the shard's time, so hosts get a turn between them.
+constexpr uint32_t max_turn_load = 256;
 constexpr Nanos tick_period = 250 * millisecond;
 constexpr Nanos idle_after = second;
 constexpr uint32_t trickle_runs_per_tick = 4;
@@ -21,7 +25,13 @@ Destager::Destager(Shard& shard, Quota& quota, Callback stuck_changed)
       quota_(quota),
       stuck_changed_(stuck_changed),
       runs_(shard.run_queue(), max_runs),
+      drip_(shard, quota),
       ticker_(shard) {}
+
+Destager::~Destager() {
+    wait_cancel(pump_entry_);
+    wait_cancel(turn_entry_);
+}
 
 void Destager::count_stuck(int64_t change) {
     stuck_pages_ = static_cast<uint32_t>(stuck_pages_ + change);
@@ -63,18 +73,25 @@ void Destager::tick() {
 uint32_t Destager::background_limit() const {
     const uint64_t percent = percent_dirty();
     if (quota_.has_waiters() || percent >= 90 || hurried_) return full_load;
-    const uint32_t by_level = percent < 50 ? 0 : static_cast<uint32_t>(full_load * (percent - 45) / 45);
+    // The level settles where destage just keeps up, so reads find as few writes ahead of them as can be.
+    const uint32_t by_level = percent < 50 ? 0 : full_load / max_runs << (percent - 50) / 5;
     return std::max(by_level, shard_.now() - last_write_ >= idle_after ? full_load / 4 : 0);
 }
 
 void Destager::pump() {
-    for (bool sent = true; sent;) {
+    for (bool sent = true; sent && (turn_load_ < max_turn_load || trickle_runs_ > 0);) {
         sent = load_ < full_load && send_from(pressing_);
         if (load_ < background_limit() || trickle_runs_ > 0) {
             sent |= send_from(background_);
             if (trickle_runs_ > 0) --trickle_runs_;
         }
     }
+    if (turn_load_ > 0 && !turn_entry_.linked())
+        shard_.end_of_turn().sched_async(turn_entry_, [this] { end_turn(); });
+}
+
+void Destager::end_turn() {
+    if (std::exchange(turn_load_, 0) >= max_turn_load) kick();
 }
 
 bool Destager::send_from(List<WriteBack>& vdisks) {
@@ -82,7 +99,9 @@ bool Destager::send_from(List<WriteBack>& vdisks) {
     if (vdisks.empty() || !runs_.slots().sched_try()) return false;
     WriteBack& vdisk = vdisks.front();
     DestageRun& run = runs_.take();
+    run.started = shard_.now();
     vdisk.start_run(run);
+    turn_load_ += load_of(run);
     load_ += load_of(run);
     enlist(vdisk);
     return true;
@@ -91,6 +110,7 @@ bool Destager::send_from(List<WriteBack>& vdisks) {
 void Destager::on_run_ended(DestageRun& run) {
     load_ -= load_of(run);
     runs_.give_back(run);
+    if (dirty_pages_ == stuck_pages_) drip_.release_all();
     kick();
 }
 

@@ -2,7 +2,7 @@
 //
 //   someone waits (FUA, flush, a writer with no page)   full speed
 //   write-back is off                                   full speed
-//   over half of the pool's share is dirty              faster as it fills
+//   over half of the pool's share is dirty              from one run at a time, doubling as it fills
 //   no write for a second                               a quarter of full speed
 //   otherwise                                           a trickle, so that rewrites are absorbed
 #pragma once
@@ -10,6 +10,7 @@
 #include <array>
 #include <cstdint>
 
+#include "cache/credit_drip.h"
 #include "cache/lease_source.h"
 #include "core/block_device.h"
 #include "core/pool.h"
@@ -24,6 +25,7 @@ struct DestageRun {
     static constexpr uint32_t max_pages = max_io_bytes / page_bytes;
 
     BlockIo io;
+    Nanos started = 0;
     uint64_t first_page = 0;
     uint32_t page_count = 0;
     SectorMask unwritten = 0;  // A page with gaps between its sectors goes alone, in several writes.
@@ -35,7 +37,7 @@ public:
     Destager(Shard& shard, Quota& quota, Callback stuck_changed);
     Destager(const Destager&) = delete;
     Destager& operator=(const Destager&) = delete;
-    ~Destager() { wait_cancel(pump_entry_); }
+    ~Destager();
 
     Quota& quota() const { return quota_; }
     uint64_t dirty_pages() const { return dirty_pages_; }
@@ -50,6 +52,10 @@ public:
     void schedule(WriteBack& vdisk);
     void kick();
     void set_hurried(bool hurried) { hurried_ = hurried; }
+    // Before and after its pages are released.
+    void on_run_written(const DestageRun& run) {
+        drip_.hold_back(run.page_count, shard_.now() - run.started);
+    }
     void on_run_ended(DestageRun& run);
 
 private:
@@ -57,6 +63,7 @@ private:
     uint64_t percent_dirty() const;
     void tick();
     void pump();
+    void end_turn();
     uint32_t background_limit() const;
     bool send_from(List<WriteBack>& vdisks);
 
@@ -66,11 +73,14 @@ private:
     Pool<DestageRun> runs_;
     List<WriteBack> pressing_;
     List<WriteBack> background_;
+    CreditDrip drip_;
     WaitEntry pump_entry_;
+    WaitEntry turn_entry_;
     Timer ticker_;
     uint64_t dirty_pages_ = 0;
     uint32_t stuck_pages_ = 0;
-    uint32_t load_ = 0;  // In flight, in pages.
+    uint32_t load_ = 0;       // In flight, in pages.
+    uint32_t turn_load_ = 0;  // Started in this turn.
     uint32_t trickle_runs_ = 0;
     Nanos last_write_ = 0;
     bool hurried_ = false;

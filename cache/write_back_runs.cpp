@@ -68,7 +68,10 @@ void WriteBack::write_run(DestageRun& run, uint32_t first_sector, uint32_t secto
 void WriteBack::on_written(DestageRun& run) {
     const Status status = run.io.status;
     if (status == Status::ok && run.unwritten != 0) return write_next_part(run);
-    if (status != Status::ok) on_failure(run);
+    if (status == Status::ok)
+        destager_.on_run_written(run);
+    else
+        on_failure(run);
     for (uint32_t i = 0; i < run.page_count; ++i) end_destage(table_.page_at(run.pages[i]), status);
 
     for (BlockIo& io : range_waiters_) {

@@ -87,7 +87,13 @@ TEST_CASE_METHOD(Node, "A scan does not evict the working set", "[cache]") {
     };
     read_hot_set();
     read_hot_set();
-    for (uint64_t sector = 10'000; sector < 60'000; sector += 4) read(volume, sector, 4);
+    SECTION("by reads") {
+        for (uint64_t sector = 10'000; sector < 60'000; sector += 4) read(volume, sector, 4);
+    }
+    SECTION("by writes that outrun the back end") {
+        disk.max_latency = 5 * millisecond;
+        for (uint64_t sector = 10'000; sector < 60'000; sector += 64) write(volume, sector, 64, 1);
+    }
     const uint64_t misses = volume.read_misses();
     read_hot_set();
     CHECK(volume.read_misses() == misses);

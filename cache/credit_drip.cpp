@@ -1,0 +1,50 @@
+#include "cache/credit_drip.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace svc::cache {
+namespace {
+
+constexpr Nanos drip_period = 250 * microsecond;
+// Shorter stalls are not worth a timer, and one run that hung must not slow the writers for long.
+constexpr Nanos min_run_time = 4 * drip_period;
+constexpr Nanos max_run_time = 250 * millisecond;
+
+}  // namespace
+
+void CreditDrip::hold_back(uint32_t pages, Nanos run_time) {
+    run_time_ += (std::min(run_time, max_run_time) - run_time_) / 8;
+    // The first runs of a lump satisfy all who wait, but they will be back.
+    if (quota_.share.has_waiters()) scarce_until_ = shard_.now() + run_time_;
+    if (run_time_ < min_run_time || shard_.now() >= scarce_until_) return;
+    // The rest of the share stays dirty, which keeps the back end busy.
+    const uint32_t most = quota_.limit / 3;
+    pages = std::min(pages, most - std::min(held_, most));
+    quota_.share.overdraw(pages);
+    held_ += pages;
+    if (!timer_.running()) schedule();
+}
+
+void CreditDrip::release_all() {
+    timer_.cancel();
+    quota_.share.sched_signal_n(std::exchange(held_, 0));
+}
+
+void CreditDrip::schedule() {
+    last_drip_ = shard_.now();
+    // Long enough for a whole page, or a slow back end would wake the shard for nothing.
+    if (held_ > 0) timer_.start(std::max(drip_period, run_time_ / held_), [this] { drip(); });
+}
+
+// In proportion to what is held, so the rate settles at the back end's own without being measured.
+void CreditDrip::drip() {
+    const Nanos elapsed = shard_.now() - last_drip_;
+    const auto pages =
+        static_cast<uint32_t>(elapsed >= run_time_ ? held_ : std::max<Nanos>(held_ * elapsed / run_time_, 1));
+    held_ -= pages;
+    quota_.share.sched_signal_n(pages);
+    schedule();
+}
+
+}  // namespace svc::cache
