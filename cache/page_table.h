@@ -10,8 +10,10 @@
 // own.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "cache/cache_slice.h"
@@ -67,6 +69,15 @@ public:
         for (uint32_t i = 0; i < count; ++i) __builtin_prefetch(bucket(key, first + i));
     }
 
+    // Well before a `find`, which takes two cache misses in a row. This starts the first, and the second of
+    // an earlier call, whose bucket has arrived by now.
+    void expect(uint64_t key, uint64_t index) {
+        Page** const next = &bucket(key, index);
+        __builtin_prefetch(next);
+        if (Page** const earlier = std::exchange(expected_[expectations_++ % expected_.size()], next))
+            __builtin_prefetch(*earlier, 1);
+    }
+
     // An empty frame with one pin. The caller holds a credit, which is what guarantees that there is one.
     Page& take();
     // For recovery: the same, for one frame that is still free.
@@ -119,6 +130,8 @@ private:
     std::vector<Page> pages_;
     std::vector<Page*> buckets_;
     int bucket_shift_;
+    std::array<Page**, 2> expected_{};
+    uint32_t expectations_ = 0;
     uint64_t last_key_ = 0;
     List<Page> free_;
     List<Page> probation_;

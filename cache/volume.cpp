@@ -33,6 +33,20 @@ bool Volume::online() const {
 }
 
 void Volume::submit(BlockIo& io) {
+    // A larger request overlaps its own misses, and its data would leave the processor's cache meanwhile.
+    constexpr uint64_t max_gathered_sectors = 4 * page_sectors;
+    arrivals_.push_back(io);
+    if (io.operation > Operation::write || io.sectors > max_gathered_sectors) return admit_arrivals();
+    backing_.table.expect(backing_.key, io.sector / page_sectors);
+    if (!admission_.linked())
+        backing_.shard.run_queue().sched_async(admission_, [this] { admit_arrivals(); });
+}
+
+void Volume::admit_arrivals() {
+    while (!arrivals_.empty()) admit(arrivals_.pop_front());
+}
+
+void Volume::admit(BlockIo& io) {
     if (!owned_ || standing_down_ > 0 || !online()) return finish(io, Status::offline);
     if (io.operation == Operation::flush) {
         if (policy_.power_protected && in_write_back()) return finish(io, Status::ok);

@@ -1,7 +1,8 @@
 // One vdisk in the cache: the top of its stack, which the SCSI disk is given together with `buffers()`.
 //
-// Plain reads and writes take effect the instant that they are submitted. In a pair, a write does so when it
-// leaves the outbox, and a request that may overlap it follows it through there.
+// Requests are admitted in the order of their submission: small ones from the run queue, together, so that
+// their misses in the index overlap. Plain reads and writes take effect at that instant. In a pair, a write
+// does so when it leaves the outbox, and a request that may overlap it follows it through there.
 //
 // Whatever must go round the cache (unmap, atomic writes, writes in write-through or while destage fails,
 // everything with `-cache none`) locks its pages, has the dirty ones destaged, waits until the partner has
@@ -97,6 +98,8 @@ private:
     void disown_pages();
     void fall_idle(Control& control);
 
+    void admit_arrivals();
+    void admit(BlockIo& io);
     bool in_write_back() const;
     bool stays_in_cache(const BlockIo& io) const;
     void execute(BlockIo& io);
@@ -120,6 +123,8 @@ private:
     WriteBack write_back_;
     Reader reader_;
     StreamDetector streams_;
+    List<BlockIo> arrivals_;
+    WaitEntry admission_;
     RangeLock lock_;  // By page.
     std::list<Control> controls_;
     bool cached_;

@@ -12,6 +12,7 @@ constexpr uint64_t every_page = UINT64_MAX;
 }  // namespace
 
 Volume::Control& Volume::begin_control(Done done) {
+    admit_arrivals();  // They were submitted first.
     Control& control = controls_.emplace_front();
     control.self = controls_.begin();
     control.done = std::move(done);
@@ -91,6 +92,7 @@ void Volume::close(Done done) {
 }
 
 void Volume::take_over() {
+    admit_arrivals();
     if (std::exchange(owned_, true)) return;
     List<Page> pages;
     backing_.key = mirror_->copies_.hand_out(backing_.vdisk, pages);
@@ -107,6 +109,7 @@ void Volume::set_write_through(bool on) {
 
 void Volume::stand_down(bool discard_dirty, Done done) {
     ASSERT(mirror_ != nullptr);
+    admit_arrivals();
     ++standing_down_;
     lock_all(std::move(done), [this, discard_dirty](Control& locked) {
         const auto emptied = [this](Control& control) {

@@ -123,25 +123,24 @@ bool Execution::resume() {
     return false;
 }
 
-void Execution::respond(Response response) {
-    if (phase_ == Phase::running) stop(response.status == status::good);
+void Execution::respond(uint8_t status, Bytes sense, PageSpan last_data) {
+    const Response response{status, sense, wanted_in_bytes, wanted_out_bytes, moved_bytes_, last_data};
+    if (phase_ == Phase::running) stop(status == status::good);
     phase_ = Phase::ended;
-    response.wanted_in_bytes = wanted_in_bytes;
-    response.wanted_out_bytes = wanted_out_bytes;
-    if (response.data.size == 0)
+    if (last_data.size == 0)
         release_what_is_idle();
     else if (nexus_share_ != path_share_)
         restore_nexus_share();
     task_->respond(response);
 }
 
-void Execution::succeed(PageSpan last_data) { respond({.data_offset = moved_bytes_, .data = last_data}); }
+void Execution::succeed(PageSpan last_data) { respond(status::good, {}, last_data); }
 
 // The residual then tells the host how much did move.
 void Execution::fail_with(uint8_t status, Bytes sense) {
     wanted_in_bytes = std::min(wanted_in_bytes, moved_bytes_);
     wanted_out_bytes = std::min(wanted_out_bytes, moved_bytes_);
-    respond({.status = status, .sense = sense});
+    respond(status, sense);
 }
 
 Bytes Execution::encoded(Sense sense) {
@@ -153,7 +152,7 @@ void Execution::fail(Sense sense) { fail_with(status::check_condition, encoded(s
 void Execution::conflict() { fail_with(status::reservation_conflict, {}); }
 
 void Execution::refuse_short_data() {
-    respond({.status = status::check_condition, .sense = encoded(sense::invalid_field_in_information_unit)});
+    respond(status::check_condition, encoded(sense::invalid_field_in_information_unit));
 }
 
 void Execution::receive(PageSpan data, Step next) {

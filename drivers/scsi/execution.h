@@ -168,7 +168,7 @@ private:
 
     Bytes encoded(Sense sense);
     void fail_with(uint8_t status, Bytes sense);
-    void respond(Response response);
+    void respond(uint8_t status, Bytes sense, PageSpan last_data = {});
     void stop(bool succeeded);
     void stop_copying();
     void release_what_is_idle();

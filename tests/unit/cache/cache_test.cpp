@@ -27,6 +27,21 @@ TEST_CASE_METHOD(Node, "A write is acknowledged and read back without the back e
     CHECK(volume.read_hits() == 1);
 }
 
+TEST_CASE_METHOD(Node, "Nothing overtakes a small write that was submitted in the same turn", "[cache]") {
+    start(volume, {Operation::write, 0, 8, filled(8, 0xaa)});
+    SECTION("a large read") { CHECK(read(volume, 0, 256).front() == std::byte{0xaa}); }
+    SECTION("a flush") {
+        REQUIRE(flush(volume) == Status::ok);
+        CHECK(holds(disk, 0, 0xaa));
+    }
+    SECTION("a drain") {
+        bool stable = false;
+        volume.drain([&](Status) { stable = holds(disk, 0, 0xaa); });
+        shard.settle();
+        CHECK(stable);
+    }
+}
+
 TEST_CASE_METHOD(Node, "An idle vdisk drains by itself", "[cache]") {
     write(volume, 0, 8, 0xaa);
     shard.advance(2 * second);
