@@ -29,5 +29,6 @@ foreach(program ${programs})
   add_subdirectory(${folder})
 endforeach()
 
-# The cache's model test runs over real vdisks.
+# These run over real vdisks.
 target_link_libraries(test_cache PRIVATE svc_vdisk)
+target_link_libraries(test_allocation PRIVATE svc_iscsi svc_vdisk svc_backend)

@@ -12,7 +12,19 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import figures, node_cases, page, pair_cases, path_cases, queue_cases, size_cases, sweep_cases
+from bench import (
+    beyond_cases,
+    figures,
+    in_process_cases,
+    node_cases,
+    page,
+    pair_cases,
+    path_cases,
+    queue_cases,
+    rdma_cases,
+    size_cases,
+    sweep_cases,
+)
 from bench.load import Plan
 from bench.peers import parse_peers
 from bench.report import Row, markdown
@@ -25,6 +37,12 @@ _FUNCTIONS: list[Callable[[Plan], list[Row]]] = [
     sweep_cases.sweep,
     node_cases.memory,
     node_cases.idle,
+    rdma_cases.rdma,
+    in_process_cases.in_process,
+    in_process_cases.cores,
+    beyond_cases.beyond_disk,
+    beyond_cases.beyond_ram,
+    beyond_cases.scan,
     size_cases.footprint,
     size_cases.many_vdisks,
     size_cases.many_hosts,
@@ -119,7 +137,7 @@ def build() -> None:
     for command in (
         ["tools/setup"],
         ["tools/setup", "bench"],
-        ["tools/build", "svcnode", "svcctl", "relay", "iscsiblast"],
+        ["tools/build", "svcnode", "svcctl", "relay", "iscsiblast", "inprocess"],
     ):
         if subprocess.run(command, cwd=ROOT, stdout=sys.stderr, check=False).returncode != 0:
             sys.exit(f"tools/bench: {' '.join(command)} failed")

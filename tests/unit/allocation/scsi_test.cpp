@@ -1,29 +1,8 @@
-// The rig's own parts allocate freely, so this test has lean ones.
-#include <cstdlib>
-
+// The SCSI layer alone, with rarer commands and in a pair. The rig's own parts allocate freely, so this test
+// has lean ones.
 #include "drivers/scsi/router.h"
+#include "tests/unit/allocation/counter.h"
 #include "tests/unit/scsi/common.h"
-
-namespace {
-size_t allocations = 0;
-}
-
-#if defined(__has_feature)
-#if __has_feature(address_sanitizer)
-#define SVC_HAS_ALLOCATION_HOOK
-#endif
-#endif
-
-#ifdef SVC_HAS_ALLOCATION_HOOK
-extern "C" void __sanitizer_malloc_hook(const volatile void*, size_t) { ++allocations; }
-#else
-void* operator new(size_t bytes) {
-    ++allocations;
-    return std::malloc(bytes);
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t) noexcept { std::free(memory); }
-#endif
 
 namespace svc::test::requests {
 namespace {
@@ -78,13 +57,13 @@ TEST_CASE_METHOD(ScsiRig, "Commands that move blocks allocate nothing") {
         std::ranges::copy(request.cdb, task.cdb.begin());
         task.in_bytes = request.in_bytes;
         task.out_bytes = static_cast<uint32_t>(request.out.size());
-        const size_t before = allocations;
+        const size_t before = allocations();
         nexus.submit(task);
         shard.settle();
         nexus.retire(task);
-        return allocations - before;
+        return allocations() - before;
     };
-    const size_t at_start = allocations;
+    const size_t at_start = allocations();
     allocations_of(test_unit_ready());  // The login's attention.
     for (const ScsiRequest& request :
          {read(0, 8), write(0, filled(0, 8)), write(0, filled(0, 8), fua), read(0, 3 * max_io_sectors),
@@ -92,7 +71,7 @@ TEST_CASE_METHOD(ScsiRig, "Commands that move blocks allocate nothing") {
           write_same(0, 8, "", unmap_bit | 0x01), synchronize_cache()})
         CHECK(allocations_of(request) == 0);
     CHECK(task.good == 8);
-    CHECK(allocations > at_start);  // The count works.
+    CHECK(allocations() > at_start);  // The count works.
     nexus.close([] {});
     server.remove_disk(2, [] {});
     shard.settle();
@@ -167,12 +146,12 @@ TEST_CASE_METHOD(ScsiRig, "A pair's commands allocate nothing, forwarded or not"
         std::ranges::copy(request.cdb, task.cdb.begin());
         task.in_bytes = request.in_bytes;
         task.out_bytes = static_cast<uint32_t>(request.out.size());
-        const size_t before = allocations;
+        const size_t before = allocations();
         nexus.submit(task);
         exchange();
         nexus.retire(task);
         exchange();
-        return allocations - before;
+        return allocations() - before;
     };
     allocations_of(test_unit_ready());
     for (const ScsiRequest& request : {read(0, 8), write(0, filled(0, 8)), read(0, 3 * max_io_sectors),
