@@ -102,8 +102,11 @@ def _iops(plan: Plan, path: Path, lun: int, direction: str, kib: int, depth: int
     return iops
 
 
-def _compare(plan: Plan, directions: tuple[str, ...], ways: dict[str, tuple[Path, int]]) -> list[Row]:
-    """The first of `ways` is the figure, and the others are its baselines."""
+def _compare(
+    plan: Plan, directions: tuple[str, ...], ways: dict[str, tuple[Path, int]], least_for_4_kib: float | None = None
+) -> list[Row]:
+    """The first of the two `ways` is the figure, and the other is its baseline."""
+    figure, baseline = ways
     for path, lun in ways.values():
         pass_once(path.url(lun), "write", SPAN)
 
@@ -115,7 +118,8 @@ def _compare(plan: Plan, directions: tuple[str, ...], ways: dict[str, tuple[Path
         for direction in directions:
             what = f"{kib} KiB {direction}s, depth {depth}, IOPS"
             samples = plan.alternate(what, *(partial(measure, name, direction, kib, depth) for name in ways))
-            rows.append(Row(what, samples.pop(next(iter(ways))), samples))
+            target = Target(least=least_for_4_kib) if least_for_4_kib and kib == 4 else None
+            rows.append(Row(what, samples.pop(figure), samples, target, baseline if target else ""))
     return rows
 
 
@@ -127,7 +131,7 @@ def mirroring(plan: Plan) -> list[Row]:
         with Node(cache_mib=CACHE_MIB, scratch=RAM) as single:
             single.start()
             alone = Path(single.portal(), single.target_name()), single.provision(mib=SPAN // MIB)
-            return _compare(plan, ("write",), {"mirrored": mirrored, "a single node": alone})
+            return _compare(plan, ("write",), {"mirrored": mirrored, "a single node": alone}, least_for_4_kib=0.45)
 
 
 def forwarding(plan: Plan) -> list[Row]:

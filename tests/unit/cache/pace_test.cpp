@@ -43,7 +43,8 @@ struct Paced : Files, Rig {
     uint64_t pages_written = 0;
 };
 
-TEST_CASE_METHOD(Paced, "Destage starts with one write at a time, and sends more as the cache fills", "[cache]") {
+TEST_CASE_METHOD(Paced, "Destage starts with one write at a time, and sends more as the cache fills",
+                 "[cache]") {
     const uint64_t share = free_credits(volume.buffers(), PageLease::Purpose::write);
     const auto in_flight_at = [&](uint64_t percent) {
         while (volume.dirty_pages() * 100 < share * percent) write_lone_page();
@@ -67,7 +68,8 @@ TEST_CASE_METHOD(Paced, "A flush is sent over many turns, so that hosts are serv
     CHECK(disk.in_flight() == 200);
 }
 
-TEST_CASE_METHOD(Paced, "A writer that outruns a back end which answers in lumps is slowed evenly", "[cache]") {
+TEST_CASE_METHOD(Paced, "A writer that outruns a back end which answers in lumps is slowed evenly",
+                 "[cache]") {
     constexpr uint64_t sectors = 128;
     LumpyDisk lumpy(shard);
     cache::Volume& slow = cache.add_volume(lumpy, {.serial = 2, .pool = 1});
