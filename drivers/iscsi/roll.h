@@ -22,6 +22,7 @@ public:
     // refused.
     bool enter(const Key& key);
     void leave(const Key& key);
+    bool is_on_several_shards(const Key& key);
     uint16_t next_handle() { return static_cast<uint16_t>(handles_++ % UINT16_MAX + 1); }
 
 private:

@@ -124,6 +124,8 @@ private:
     void on_login();
     void refuse_login(const Refusal& refusal);
     void open_nexus();
+    void await_older_nexus();
+    void begin_serving();
     void complete_login(Event event);
 
     void on_request();

@@ -35,6 +35,26 @@ void Session::open_nexus() {
     nexus_ = table_.target().open_nexus(login_.initiator(), endpoints_.group.port,
                                         [this] { close("it was removed from its host, replaced or reset"); });
     if (nexus_ == nullptr) return refuse_login({LoginStatus::forbidden, "no host has this name any more"});
+    // Asked only now, so that it covers every nexus that was opened before this one.
+    if (table_.is_claimed_elsewhere(*seat_)) return await_older_nexus();
+    begin_serving();
+}
+
+// The host takes the login's answer for the end of its old commands, and may then overwrite their blocks by
+// another path. The target answers no request before those commands have ended, so any query will do.
+void Session::await_older_nexus() {
+    Management& query = managements_.emplace_back();
+    query.function = scsi::TaskManagement::Function::query_task_set;
+    query.done = [this] {
+        const bool replaced = managements_.front().result == scsi::TaskManagement::Result::rejected;
+        managements_.clear();
+        if (replaced) return close("it logged in again");
+        if (machine_.in(State::reinstating)) begin_serving();
+    };
+    nexus_->manage(query);
+}
+
+void Session::begin_serving() {
     complete_login(Event::nexus_opened);
     log::info("iscsi: {} at {} logged in over {}, on shard {}", login_.initiator().name,
               endpoints_.peer.text(), parameters_.rdma_extensions ? "iSER" : "TCP", table_.shard_number);

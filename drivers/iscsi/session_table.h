@@ -62,6 +62,7 @@ public:
     // Closes the session that had the seat; the caller then waits for its turn. Null at a limit.
     Seat* claim(const scsi::InitiatorPort& initiator, const PortalGroup& group, Session& session);
     void leave(Seat& seat, const Session& session, bool had_turn);
+    bool is_claimed_elsewhere(const Seat& seat) { return roll_.is_on_several_shards(seat.key); }
     void destroy(Session& session);
 
     uint32_t shard_number = 0;  // For the log.

@@ -16,7 +16,8 @@ namespace svc::scsi {
 // One shard's way to the homes, and the target of its transports. It belongs to that shard.
 //
 // Its transports know only their own logins. Where another shard has an older one of the same two ports, the
-// older is evicted, and each home holds the new one's tasks until the older one's have ended there.
+// older is evicted, and each home holds the new one's tasks and requests until the older one's have ended
+// there.
 class Gate : public Target {
 public:
     // These follow the homes' own calls when they give, and may come before or after them when they take.

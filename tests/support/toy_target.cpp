@@ -137,7 +137,9 @@ private:
         const auto has_victim = [](const ToyNexus& nexus) {
             return std::ranges::any_of(nexus.jobs, &Job::aborted);
         };
-        if (!requests_.empty() && std::ranges::any_of(target_.nexuses_, has_victim)) return;
+        if (!requests_.empty() &&
+            (target_.requests_held_ || std::ranges::any_of(target_.nexuses_, has_victim)))
+            return;
         for (scsi::TaskManagement* request : std::exchange(requests_, {})) request->done();
         if (!closed_ || !jobs.empty() || target_.closes_held_) return;
         const Callback closed = closed_;
@@ -184,6 +186,11 @@ void ToyTarget::evict_all() {
 
 void ToyTarget::hold_closes(bool held) {
     closes_held_ = held;
+    for (ToyNexus& nexus : nexuses_) nexus.check_soon();
+}
+
+void ToyTarget::hold_requests(bool held) {
+    requests_held_ = held;
     for (ToyNexus& nexus : nexuses_) nexus.check_soon();
 }
 

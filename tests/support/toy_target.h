@@ -44,6 +44,8 @@ public:
     void evict_all();
     // While held, no nexus finishes closing, as when a write is stuck in an array.
     void hold_closes(bool held);
+    // While held, no task request is answered, as when an older login has yet to end on another shard.
+    void hold_requests(bool held);
     size_t nexus_count() const;
     size_t task_count() const;
 
@@ -60,6 +62,7 @@ private:
     std::list<ToyNexus> nexuses_;
     bool sick_ = true;
     bool closes_held_ = false;
+    bool requests_held_ = false;
     bool calling_ = false;
 };
 

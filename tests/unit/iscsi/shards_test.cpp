@@ -56,11 +56,15 @@ struct ThreeShards {
         return peers.back();
     }
 
-    Pdu ask(test::FakePeer& peer, Header header, const Keys& keys) {
+    void tell(test::FakePeer& peer, Header header, const Keys& keys) {
         header.data_length.set(static_cast<uint32_t>(join(keys).size()));
         peer.inbox.clear();
         peer.send(bytes_in(string_of(bytes_of(IserHeaders{{}, header})) + join(keys)));
         settle();
+    }
+
+    Pdu ask(test::FakePeer& peer, const Header& header, const Keys& keys) {
+        tell(peer, header, keys);
         const std::vector<std::byte>& reply = peer.inbox.at(0).bytes;
         return {read_struct<IserHeaders>(reply).value().pdu, string_of(reply).substr(sizeof(IserHeaders))};
     }
@@ -146,6 +150,23 @@ TEST_CASE_METHOD(ThreeShards, "An initiator's limit is the node's, and any shard
     peers[1].disconnect();
     settle();
     CHECK(log_in(1000).login_status() == 0);
+}
+
+TEST_CASE_METHOD(ThreeShards,
+                 "A login is answered only once the session that it replaces on another shard has ended",
+                 "[shards]") {
+    for (Station* station : {&zero, &one, &two}) station->target.hold_requests(true);
+    CHECK(log_in(1).login_status() == 0);
+    test::FakePeer& newer = connect();
+    tell(newer, login_header(to_full_feature, 1), normal_login({"RDMAExtensions=Yes"}));
+    CHECK(newer.inbox.empty());
+    const bool gives_up = GENERATE(false, true);
+    if (gives_up) newer.disconnect();
+    settle();
+    two.target.hold_requests(false);
+    settle();
+    CHECK(newer.inbox.size() == (gives_up ? 0 : 1));
+    CHECK(two.target.nexus_count() == (gives_up ? 0 : 1));
 }
 
 TEST_CASE_METHOD(ThreeShards, "The limit on strangers is the node's, wherever they wait", "[shards]") {

@@ -192,6 +192,23 @@ TEST_CASE_METHOD(SwitchyardRig, "A login's tasks wait for those of the one that 
     CHECK(first_byte(10) == 0);
 }
 
+TEST_CASE_METHOD(SwitchyardRig, "A login's query is answered only once every home has ended the older one",
+                 "[switchyard]") {
+    ScsiLogin& older = login(2);
+    const ScsiCommand& stale = send(older, on_lun(1, stalled_in_adapter(write(0, filled('o')))));
+    if (GENERATE(false, true)) {
+        mesh.courier(0, 2).held = mesh.courier(1, 2).held = true;  // It has yet to hear of its eviction.
+    } else {
+        mesh.courier(2, 1).held = true;
+        fresh_login(2, 'b');  // Until it arrives there, the second home takes no later login.
+    }
+    const auto& query = manage(fresh_login(0), Function::query_task_set, 0, 0);
+    CHECK_FALSE(query.answered);
+    release_all();
+    CHECK(query.result == Result::complete);
+    CHECK(stale.retired);
+}
+
 TEST_CASE_METHOD(SwitchyardRig, "A login that is slow to reach a home stays the older one", "[switchyard]") {
     mesh.courier(2, 1).held = true;
     ScsiLogin& older = fresh_login(2);
