@@ -26,7 +26,8 @@ void CreditDrip::hold_back(uint32_t pages, Nanos run_time) {
     if (!timer_.running()) schedule();
 }
 
-void CreditDrip::release_all() {
+void CreditDrip::release_if_unwanted() {
+    if (shard_.now() < scarce_until_) return;
     timer_.cancel();
     quota_.share.sched_signal_n(std::exchange(held_, 0));
 }
@@ -41,7 +42,7 @@ void CreditDrip::schedule() {
 void CreditDrip::drip() {
     const Nanos elapsed = shard_.now() - last_drip_;
     const auto pages =
-        static_cast<uint32_t>(elapsed >= run_time_ ? held_ : std::max<Nanos>(held_ * elapsed / run_time_, 1));
+        static_cast<uint32_t>(elapsed >= run_time_ ? held_ : (held_ * elapsed + run_time_ - 1) / run_time_);
     held_ -= pages;
     quota_.share.sched_signal_n(pages);
     schedule();

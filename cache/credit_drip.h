@@ -16,7 +16,9 @@ public:
     // Before the pages of a run that took this long are released. Holds back nothing unless a writer has
     // lately waited.
     void hold_back(uint32_t pages, Nanos run_time);
-    void release_all();
+    // Once nothing is left to destage. One lump may do that while writers still wait, and the drip then goes
+    // on.
+    void release_if_unwanted();
 
 private:
     void schedule();

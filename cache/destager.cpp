@@ -110,7 +110,7 @@ bool Destager::send_from(List<WriteBack>& vdisks) {
 void Destager::on_run_ended(DestageRun& run) {
     load_ -= load_of(run);
     runs_.give_back(run);
-    if (dirty_pages_ == stuck_pages_) drip_.release_all();
+    if (dirty_pages_ == stuck_pages_) drip_.release_if_unwanted();
     kick();
 }
 
