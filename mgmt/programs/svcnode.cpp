@@ -90,6 +90,7 @@ public:
     int run() {
         std::thread life([this] { live(); });
         const bool drained = wait_for_end();
+        halting_ = true;
         try {
             node_.halt(drained);
         } catch (const Error& error) {
@@ -121,7 +122,7 @@ private:
             stop_asked_.wait(lock, [this] { return stopping_.load(); });
             log::info("stopping; draining the cache");
         } catch (const Error& error) {
-            stop(error.what());
+            stop(halting_ ? "" : error.what());  // A start that the halt cuts short has not failed.
         }
         node_.leave_group();
         // A command may be waiting for a lease that will never come, and must not keep the cache from being
@@ -200,6 +201,7 @@ private:
     std::condition_variable stop_asked_;
     std::atomic<bool> ready_ = false;
     std::atomic<bool> stopping_ = false;
+    std::atomic<bool> halting_ = false;
     std::string failure_;
     std::atomic<Outcome> outcome_ = Outcome::unknown;
     Node node_;
