@@ -14,7 +14,9 @@ constexpr Nanos max_run_time = 250 * millisecond;
 }  // namespace
 
 void CreditDrip::hold_back(uint32_t pages, Nanos run_time) {
-    run_time_ += (std::min(run_time, max_run_time) - run_time_) / 8;
+    // The oldest run of a lump tells how far apart lumps are, so longer times count for more.
+    const Nanos change = std::min(run_time, max_run_time) - run_time_;
+    run_time_ += change / (change > 0 ? 4 : 32);
     // The first runs of a lump satisfy all who wait, but they will be back.
     if (quota_.share.has_waiters()) scarce_until_ = shard_.now() + run_time_;
     if (run_time_ < min_run_time || shard_.now() >= scarce_until_) return;
