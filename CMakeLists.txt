@@ -10,7 +10,8 @@ set(SVC_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
-set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+# One wide load of two fields that were just stored waits for all earlier stores, cache misses included.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -fno-tree-slp-vectorize")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 # Designated initializers leave fields out on purpose.

@@ -35,7 +35,7 @@ constexpr SectorRun first_run(SectorMask mask) {
 
 // Visits the byte offset and length of each run.
 template <class Visit>
-void for_each_run(SectorMask mask, Visit visit) {
+void for_each_run(SectorMask mask, const Visit& visit) {
     while (mask != 0) {
         const SectorRun run = first_run(mask);
         visit(size_t{run.first} * sector_bytes, size_t{run.count} * sector_bytes);

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstring>
 #include <new>
 #include <type_traits>
 
@@ -12,6 +13,16 @@ template <class... Arguments>
 class CallbackOf {
 public:
     CallbackOf() = default;
+    CallbackOf(const CallbackOf& other) { *this = other; }
+    // Word by word, as it was made: a wider load would wait until those stores had reached the cache.
+    CallbackOf& operator=(const CallbackOf& other) {  // NOLINT(*-self-assignment, cert-oop54-cpp)
+        constexpr size_t word = sizeof(void*);
+        invoke_ = other.invoke_;
+        std::memmove(&storage_[0], &other.storage_[0], word);
+        std::memmove(&storage_[word], &other.storage_[word], word);
+        std::memmove(&storage_[2 * word], &other.storage_[2 * word], word);
+        return *this;
+    }
 
     template <class Lambda>
         requires(!std::is_same_v<Lambda, CallbackOf> && std::is_invocable_v<const Lambda&, Arguments...>)
