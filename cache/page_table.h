@@ -64,8 +64,9 @@ public:
         return page;
     }
 
-    // Before a `find` of each of these pages, so that their cache misses overlap.
-    void prefetch(uint64_t key, uint64_t first, uint32_t count) {
+    // Before a `find` of each of these pages, so that their cache misses overlap. GCC drops a call to a
+    // function that only prefetches, unless it is inlined.
+    [[gnu::always_inline]] void prefetch(uint64_t key, uint64_t first, uint32_t count) {
         for (uint32_t i = 0; i < count; ++i) __builtin_prefetch(bucket(key, first + i));
     }
 

@@ -8,13 +8,12 @@ namespace {
 
 // Fetches what `install` will change while the checksum is computed. The frame itself will be the next
 // write's.
-[[gnu::always_inline]] inline void prefetch_for_replacing(const PageTable& table, const Page& old,
-                                                          bool with_frame) {
+[[gnu::always_inline]] inline void prefetch_for_replacing(const PageTable& table, const Page& old) {
     constexpr size_t line_bytes = 64;
     old.prefetch_neighbours();
     __builtin_prefetch(&table.memory().descriptor(table.frame_of(old)), 1);
-    if (!with_frame) return;
-    for (size_t at = 0; at < page_bytes; at += line_bytes) __builtin_prefetch(table.data_of(old) + at, 1);
+    // Only as far as the second level, which can have more lines on their way than the first.
+    for (size_t at = 0; at < page_bytes; at += line_bytes) __builtin_prefetch(table.data_of(old) + at, 0, 2);
 }
 
 }  // namespace
@@ -42,7 +41,7 @@ void WriteBack::commit(const BlockIo& write) {
         fresh.index = first + i;
         older[i] = table_.find(backing_.key, fresh.index);
         if (const Page* old = older[i]) {
-            prefetch_for_replacing(table_, *old, count == 1);
+            prefetch_for_replacing(table_, *old);
             table_.inherit(fresh, *old);
         }
         memory.describe(table_.frame_of(fresh), backing_.vdisk, fresh.index, fresh.dirty);

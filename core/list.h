@@ -33,7 +33,7 @@ public:
         previous_->next_ = other.previous_ = this;
     }
 
-    void prefetch_neighbours() const {
+    [[gnu::always_inline]] void prefetch_neighbours() const {
         __builtin_prefetch(next_, 1);
         __builtin_prefetch(previous_, 1);
     }
