@@ -18,12 +18,13 @@ from harness.system import KIB, MIB
 ON_CPU_0 = ("taskset", "--cpu-list", "0")
 RAM = Path("/dev/shm")
 CACHE_MIB = 1024
-# The least share of `limit`, by KiB and depth.
-SHARES = {
-    (4, 64): {"read": 0.90, "write": 0.75},
-    (4, 1): {"read": 0.92, "write": 0.90},
-    (256, 16): {"read": 0.95, "write": 0.85},
-}
+# KiB, depth, a remark, and the least shares of `limit`. The order matters: small writes scatter the cache's pages.
+SHARES = (
+    (256, 16, "", {"read": 0.95, "write": 0.85}),
+    (4, 64, "", {"read": 0.90, "write": 0.75}),
+    (4, 1, "", {"read": 0.92, "write": 0.90}),
+    (256, 16, ", scattered", {"read": 0.95, "write": 0.85}),
+)
 
 
 @contextmanager
@@ -66,9 +67,9 @@ def speed(plan: Plan) -> list[Row]:
             return {name: run(name, direction, size, depth, brief.seconds, 0.25).iops}
 
         rows = []
-        for (kib, depth), shares in SHARES.items():
+        for kib, depth, remark, shares in SHARES:
             for direction, share in shares.items():
-                what = f"{kib} KiB {direction}s, depth {depth}, IOPS"
+                what = f"{kib} KiB {direction}s, depth {depth}{remark}, IOPS"
                 runs = (partial(measure, name, direction, kib * KIB, depth) for name in names)
                 samples = brief.alternate(what, *runs)
                 rows.append(Row(what, samples.pop("svcnode"), samples, Target(least=share), "limit"))
