@@ -10,14 +10,16 @@ namespace svc::cache {
 PageTable::PageTable(CacheSlice& memory)
     : memory_(memory),
       pages_(memory.frame_count()),
-      buckets_(std::bit_ceil(pages_.size())),
-      bucket_shift_(std::countl_zero(buckets_.size() - 1)) {
+      buckets_(std::bit_ceil(2 * pages_.size())),
+      bucket_shift_(std::countl_zero(buckets_.size() - 1)),
+      free_count_(memory.frame_count()) {
     for (Page& page : pages_) free_.push_back(page);
     prefer_huge_pages(std::as_bytes(std::span(pages_)));
     prefer_huge_pages(std::as_bytes(std::span(buckets_)));
 }
 
-Page& PageTable::reset(Page& page) {
+Page& PageTable::take_free(Page& page) {
+    --free_count_;
     page.unlink();
     page.pins = 1;
     page.valid = 0;
@@ -25,11 +27,19 @@ Page& PageTable::reset(Page& page) {
     return page;
 }
 
-Page& PageTable::take() { return reset(free_.empty() ? evict() : free_.front()); }
+Page& PageTable::take() {
+    if (free_.empty()) evict();
+    return take_free(free_.front());
+}
 
-Page& PageTable::evict() {
+const Page* PageTable::free_ahead() {
+    constexpr size_t most_ahead = 128;
+    return free_count_ < std::min(most_ahead, pages_.size() / 64) ? evict() : nullptr;
+}
+
+const Page* PageTable::evict() {
     // Ends, because each pass over a page clears its mark or drops it from the lists.
-    while (true) {
+    while (probation_count_ + protected_count_ > 0) {
         const bool from_protected = protected_count_ > 3 * uint64_t{probation_count_};
         Page& page = (from_protected ? protected_ : probation_).front();
         unlist_clean(page);
@@ -41,13 +51,20 @@ Page& PageTable::evict() {
             continue;
         }
         unindex(page);
-        return page;
+        // At the back, so that frames are given out in the order of eviction, and adjacent if they were.
+        free_.push_back(page);
+        ++free_count_;
+        return &page;
     }
+    return nullptr;
 }
 
 void PageTable::shelve(Page& page) {
     if (page.flags.indexed && page.valid == 0) unindex(page);
-    if (!page.flags.indexed) return free_.push_front(page);
+    if (!page.flags.indexed) {
+        ++free_count_;
+        return free_.push_front(page);
+    }
     (page.flags.is_protected ? protected_ : probation_).push_back(page);
     ++(page.flags.is_protected ? protected_count_ : probation_count_);
 }

@@ -70,6 +70,11 @@ public:
         for (uint32_t i = 0; i < count; ++i) __builtin_prefetch(bucket(key, first + i));
     }
 
+    [[gnu::always_inline]] void prefetch_records(const Page& page) const {
+        __builtin_prefetch(&page, 1);
+        __builtin_prefetch(&memory_.descriptor(frame_of(page)), 1);
+    }
+
     // Well before a `find`, which takes two cache misses in a row. This starts the first, and the second of
     // an earlier call, whose bucket has arrived by now.
     void expect(uint64_t key, uint64_t index) {
@@ -82,7 +87,9 @@ public:
     // An empty frame with one pin. The caller holds a credit, which is what guarantees that there is one.
     Page& take();
     // For recovery: the same, for one frame that is still free.
-    Page& take_frame(uint32_t frame) { return reset(pages_[frame]); }
+    Page& take_frame(uint32_t frame) { return take_free(pages_[frame]); }
+    // Evicts a page early if few frames are free, so that its frame can be prefetched. Null if it did not.
+    const Page* free_ahead();
     void unpin(Page& page) {
         if (--page.pins == 0 && !page.linked()) shelve(page);
     }
@@ -121,11 +128,11 @@ private:
         return buckets_[(group >> bucket_shift_) ^ (index & 7)];
     }
 
-    static Page& reset(Page& page);
+    Page& take_free(Page& page);
     void shelve(Page& page);
     void unlist_clean(Page& page);
     void unindex(Page& page);
-    Page& evict();
+    const Page* evict();
 
     CacheSlice& memory_;
     std::vector<Page> pages_;
@@ -137,6 +144,7 @@ private:
     List<Page> free_;
     List<Page> probation_;
     List<Page> protected_;
+    uint32_t free_count_ = 0;
     uint32_t probation_count_ = 0;
     uint32_t protected_count_ = 0;
 };

@@ -6,14 +6,11 @@
 namespace svc::cache {
 namespace {
 
-// Fetches what `install` will change while the checksum is computed. The frame itself will be the next
-// write's.
-[[gnu::always_inline]] inline void prefetch_for_replacing(const PageTable& table, const Page& old) {
+// For the next write. Only as far as the second level, which can have more lines on their way than the first.
+[[gnu::always_inline]] inline void prefetch_frame(const PageTable& table, const Page& page) {
     constexpr size_t line_bytes = 64;
-    old.prefetch_neighbours();
-    __builtin_prefetch(&table.memory().descriptor(table.frame_of(old)), 1);
-    // Only as far as the second level, which can have more lines on their way than the first.
-    for (size_t at = 0; at < page_bytes; at += line_bytes) __builtin_prefetch(table.data_of(old) + at, 0, 2);
+    table.prefetch_records(page);
+    for (size_t at = 0; at < page_bytes; at += line_bytes) __builtin_prefetch(table.data_of(page) + at, 0, 2);
 }
 
 }  // namespace
@@ -34,15 +31,21 @@ void WriteBack::commit(const BlockIo& write) {
         older;  // NOLINT(cppcoreguidelines-pro-type-member-init): too long to clear.
     table_.prefetch(backing_.key, first, count);
 
+    bool may_evict = true;
     for (uint32_t i = 0; i < count; ++i) {
         Page& fresh = table_.page_at(write.data.pages[i]);
         ASSERT(fresh.flags.leased && fresh.valid == 0);
         fresh.valid = fresh.dirty = mask_within(first + i, write.sector, write.end());
         fresh.index = first + i;
         older[i] = table_.find(backing_.key, fresh.index);
+        // These fetches overlap the checksum.
         if (const Page* old = older[i]) {
-            prefetch_for_replacing(table_, *old);
+            old->prefetch_neighbours();
+            prefetch_frame(table_, *old);
             table_.inherit(fresh, *old);
+            may_evict = false;  // The victim could be this page.
+        } else if (const Page* spare = may_evict ? table_.free_ahead() : nullptr) {
+            prefetch_frame(table_, *spare);
         }
         memory.describe(table_.frame_of(fresh), backing_.vdisk, fresh.index, fresh.dirty);
     }

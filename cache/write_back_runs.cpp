@@ -34,6 +34,9 @@ void WriteBack::start_run(DestageRun& run) {
     // In turns, so that a stream of FUA writes cannot starve a flush.
     urgent_turn_ = !urgent_.empty() && (!urgent_turn_ || barrier_.pages == 0 || queue_.empty());
     Page* first = &(urgent_turn_ ? urgent_ : queue_).front();
+    if (joinable(*first, 1) != nullptr || joinable(*first, -1) != nullptr)
+        table_.prefetch(backing_.key, first->index - first->index % DestageRun::max_pages,
+                        DestageRun::max_pages);
     while (Page* before = joinable(*first, -1)) first = before;
 
     run.first_page = first->index;
@@ -72,6 +75,7 @@ void WriteBack::on_written(DestageRun& run) {
         destager_.on_run_written(run);
     else
         on_failure(run);
+    for (uint32_t i = 0; i < run.page_count; ++i) table_.prefetch_records(table_.page_at(run.pages[i]));
     for (uint32_t i = 0; i < run.page_count; ++i) end_destage(table_.page_at(run.pages[i]), status);
 
     for (BlockIo& io : range_waiters_) {
