@@ -30,10 +30,10 @@ PAGE_SECTORS = 8
 STATED_KIB = {
     "vdisk": 16,
     "TiB of a vdisk": 1200,
-    "connection": 768,
+    "connection": 2560,
     "LUN of a connection": 0.25,
     "pool with its mdisk": 1024,
-    "further core": 64 * 1024,
+    "further core": 80 * 1024,
 }
 
 
