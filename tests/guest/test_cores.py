@@ -23,7 +23,7 @@ def verify_together(guest, disks):
         f" --size={JOB_MIB}m --numjobs=2 --offset_increment={JOB_MIB}m --cpus_allowed=0,1 --cpus_allowed_policy=split"
         f" --verify=crc32c --verify_fatal=1 --verify_state_save=0 --output-format=json {jobs}"
     )
-    results = json.loads(report)["jobs"]
+    results = json.loads(report[report.index("{") :])["jobs"]  # fio first warns that jobs share a disk.
     assert len(results) == 2 * len(disks)
     for job in results:
         assert job["error"] == 0
