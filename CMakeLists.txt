@@ -29,15 +29,17 @@ include_directories(${CMAKE_SOURCE_DIR})
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
+# These are half of an unoptimized compile. The linter's build precompiles nothing, and so finds a missing include.
+set(SVC_COMMON_HEADERS <algorithm> <array> <atomic> <chrono> <deque> <functional> <list> <map> <memory> <mutex>
+    <optional> <set> <span> <string> <unordered_map> <vector> <fmt/format.h>)
+
 # svc_library(NAME DEPENDENCY...): every source in the calling folder, as the static library svc_NAME.
 function(svc_library name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_library(svc_${name} STATIC ${sources})
   target_link_libraries(svc_${name} PUBLIC ${ARGN})
-  if(SVC_SANITIZE STREQUAL thread)
-    # These are half of an unoptimized compile. The other builds still find a missing include.
-    target_precompile_headers(svc_${name} PRIVATE <algorithm> <array> <atomic> <deque> <functional> <list> <map>
-                              <memory> <optional> <set> <span> <string> <unordered_map> <vector> <fmt/format.h>)
+  if(SVC_SANITIZE)
+    target_precompile_headers(svc_${name} PRIVATE ${SVC_COMMON_HEADERS})
   endif()
 endfunction()
 

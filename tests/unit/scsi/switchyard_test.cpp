@@ -19,9 +19,9 @@ TEST_CASE_METHOD(SwitchyardRig, "A read crosses in three jobs, a write in five, 
     const auto sent = [&] {
         return mesh.courier(0, 0).sent + mesh.courier(0, 1).sent + mesh.courier(1, 0).sent;
     };
-    const auto jobs_of = [&](ScsiRequest request) {
+    const auto jobs_of = [&](const ScsiRequest& request) {
         const uint64_t before = sent();
-        CHECK(run(host, std::move(request)) == "good");
+        CHECK(run(host, request) == "good");
         return sent() - before;
     };
     CHECK(jobs_of(write(0, filled('x', 8))) == 0);
