@@ -55,9 +55,9 @@ def test_rdma_logins_on_both_shards_reach_vdisks_on_both(guest):
             verify_together(guest, disks)
             port = node.json("lsportsrp")[0]
             assert (port["nexuses"], port["channels"], port["logins"]) == ("2", "4", "4")
-            regions = [
-                int(size) for size in re.findall(r"mrlen (\d+) ", guest.sh(f"rdma resource show mr pid {node.pid}"))
-            ]
+            # The kernel lists a region under the thread that registered it.
+            listed = guest.sh(f"for thread in $(ls /proc/{node.pid}/task); do rdma resource show mr pid $thread; done")
+            regions = [int(size) for size in re.findall(r"mrlen (\d+) ", listed)]
             assert sum(size > CACHE_MIB * MIB / 2 for size in regions) == 1
 
             # Only a connection manager event tells a shard that an idle channel has gone.
