@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/page_span.h"
+
 namespace svc::cache {
 namespace {
 
@@ -44,7 +46,7 @@ void CreditDrip::schedule() {
 void CreditDrip::drip() {
     const Nanos elapsed = shard_.now() - last_drip_;
     const auto pages =
-        static_cast<uint32_t>(elapsed >= run_time_ ? held_ : (held_ * elapsed + run_time_ - 1) / run_time_);
+        static_cast<uint32_t>(elapsed >= run_time_ ? held_ : divide_up(held_ * elapsed, run_time_));
     held_ -= pages;
     quota_.share.sched_signal_n(pages);
     schedule();

@@ -8,9 +8,9 @@ namespace {
 
 // For the next write. Only as far as the second level, which can have more lines on their way than the first.
 [[gnu::always_inline]] inline void prefetch_frame(const PageTable& table, const Page& page) {
-    constexpr size_t line_bytes = 64;
     table.prefetch_records(page);
-    for (size_t at = 0; at < page_bytes; at += line_bytes) __builtin_prefetch(table.data_of(page) + at, 0, 2);
+    for (size_t at = 0; at < page_bytes; at += cpu_line_bytes)
+        __builtin_prefetch(table.data_of(page) + at, 0, 2);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 
 namespace svc {
 
+inline constexpr size_t cpu_line_bytes = 64;
 inline constexpr uint32_t sector_bytes = 512;
 inline constexpr uint32_t page_bytes = 4096;
 inline constexpr uint32_t page_sectors = page_bytes / sector_bytes;

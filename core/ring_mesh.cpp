@@ -6,15 +6,14 @@
 #include <atomic>
 
 #include "core/error.h"
+#include "core/page_span.h"
 
 namespace svc {
 namespace {
 
-constexpr size_t line_bytes = 64;
-
 // A sleeper sets the flag and then looks for work; a sender publishes work and then looks at the flag. All
 // four steps are sequentially consistent, so at least one of them sees the other's.
-class alignas(line_bytes) Bell {
+class alignas(cpu_line_bytes) Bell {
 public:
     explicit Bell(Reactor& reactor)
         : watch_(reactor, descriptor_.get(), EPOLLIN, [this](uint32_t) {
@@ -73,7 +72,7 @@ private:
     static constexpr uint64_t segment_jobs = 256;
     static constexpr uint64_t early_batch = 32;
 
-    struct alignas(line_bytes) Segment {
+    struct alignas(cpu_line_bytes) Segment {
         std::array<Callback, segment_jobs> jobs;
         Segment* next = nullptr;
     };
@@ -95,9 +94,9 @@ private:
     uint64_t sent_ = 0;
     WaitEntry publish_entry_;
 
-    alignas(line_bytes) std::atomic<uint64_t> published_ = 0;
+    alignas(cpu_line_bytes) std::atomic<uint64_t> published_ = 0;
 
-    alignas(line_bytes) std::atomic<uint64_t> taken_ = 0;
+    alignas(cpu_line_bytes) std::atomic<uint64_t> taken_ = 0;
     Segment* draining_;
 };
 

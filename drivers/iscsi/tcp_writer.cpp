@@ -8,11 +8,11 @@
 #include <cstring>
 
 #include "core/crc32c.h"
+#include "core/page_span.h"
 
 namespace svc::iscsi {
 namespace {
 
-constexpr size_t line_bytes = 64;
 // Enough to walk the page tables and start the CPU's own prefetcher. More only stalls the commands behind.
 constexpr size_t prefetched_bytes = 512;
 
@@ -32,7 +32,7 @@ public:
         piece = piece.subspan(skip);
         bytes_ += piece.size();
         // The kernel takes longer over one more piece than we take to copy a header next to the last.
-        if (piece.size() <= line_bytes && piece.size() <= joined_.size() - joined_size_) {
+        if (piece.size() <= cpu_line_bytes && piece.size() <= joined_.size() - joined_size_) {
             std::byte* const copy = &joined_[joined_size_];
             std::memcpy(copy, piece.data(), piece.size());
             joined_size_ += piece.size();
@@ -80,7 +80,7 @@ void TcpWriter::push(OutgoingPdu& pdu) {
     if (pdu.pages.size > 0) {
         const std::byte* const start = pdu.pages.pages[0] + pdu.pages.offset;
         const size_t bytes = std::min<size_t>(prefetched_bytes, page_bytes - pdu.pages.offset);
-        for (size_t at = 0; at < bytes; at += line_bytes) __builtin_prefetch(start + at);
+        for (size_t at = 0; at < bytes; at += cpu_line_bytes) __builtin_prefetch(start + at);
     }
     queue_.push_back(pdu);
 }
