@@ -25,12 +25,18 @@ bool Allocator::in_use(uint64_t mdisk) const {
     return extents_.free_units(mdisk) < layout.extents || map_chunks_.free_units(mdisk) < layout.map_chunks;
 }
 
+uint64_t Allocator::extents() const {
+    uint64_t count = 0;
+    for (const auto& entry : layouts_) count += entry.second.extents;
+    return count;
+}
+
 Placement Allocator::plan(Placement placement, uint64_t sectors, std::vector<uint64_t> mdisks) const {
     ASSERT(placement.stamp != 0 && sectors >= placement.sectors && sectors > 0);
     if (mdisks.empty()) mdisks = extents_.mdisks();
     placement.sectors = sectors;
 
-    const uint64_t extents = divide_up(sectors, extent_sectors_) - units_in(placement.extents);
+    const uint64_t extents = placement.thin ? 0 : divide_up(sectors, extent_sectors_) - units_in(placement.extents);
     const auto data = extents_.plan(extents, mdisks);
     if (!data)
         throw Error("this needs {} MiB of extents and {} MiB are free; add an mdisk, or ask for less",
@@ -39,8 +45,9 @@ Placement Allocator::plan(Placement placement, uint64_t sectors, std::vector<uin
     placement.extents.insert(placement.extents.end(), data->begin(), data->end());
 
     const uint64_t chunks = divide_up(ManagedDisk::map_sectors_for(placement), map_chunk_sectors);
-    const StripedRuns maps =
-        plan_map_chunks(chunks - units_in(placement.map_chunks), placement.extents, mdisks);
+    // One that has shrunk has kept its chunks.
+    const uint64_t added = chunks - std::min(chunks, units_in(placement.map_chunks));
+    const StripedRuns maps = plan_map_chunks(added, placement.extents, mdisks);
     placement.map_chunks.insert(placement.map_chunks.end(), maps.begin(), maps.end());
     return placement;
 }
@@ -48,8 +55,12 @@ Placement Allocator::plan(Placement placement, uint64_t sectors, std::vector<uin
 StripedRuns Allocator::plan_map_chunks(uint64_t chunks, const StripedRuns& data,
                                        const std::vector<uint64_t>& mdisks) const {
     // Beside the data if possible, so that the vdisk depends on no further mdisk.
-    for (const StripedRun::Member& member : data.back().members)
-        if (auto runs = map_chunks_.plan(chunks, {member.mdisk})) return *runs;
+    std::vector<uint64_t> near = data.empty() ? mdisks : std::vector<uint64_t>();
+    if (!data.empty())
+        for (const StripedRun::Member& member : data.back().members) near.push_back(member.mdisk);
+    for (const uint64_t mdisk : near)
+        if (std::ranges::count(mdisks, mdisk) > 0)
+            if (auto runs = map_chunks_.plan(chunks, {mdisk})) return *runs;
     if (auto runs = map_chunks_.plan(chunks, mdisks)) return *runs;
     throw Error("the pool has no room left for another vdisk's maps; add an mdisk, or remove a vdisk");
 }

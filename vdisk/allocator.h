@@ -1,8 +1,4 @@
-// One pool's free space. It is management's, on management's thread, and is not stored: at start, add the
-// mdisks and claim every vdisk's placement.
-//
-// To make a vdisk: `plan`, store, `claim`. To grow one: `plan`, store, `release` the old, `claim` the new.
-// To remove one: store, wait until its I/O has drained, `release`.
+// One pool's free space. Planning claims nothing.
 #pragma once
 
 #include <cstdint>
@@ -21,12 +17,16 @@ public:
     void add_mdisk(uint64_t mdisk, const MdiskLayout& layout);
     void remove_mdisk(uint64_t mdisk);
     bool in_use(uint64_t mdisk) const;  // By any vdisk's data or maps.
+    uint64_t extent_sectors() const { return extent_sectors_; }
+    std::vector<uint64_t> mdisks() const { return extents_.mdisks(); }
+    uint64_t extents() const;
+    const FreeSpace& free_space(bool chunks) const { return chunks ? map_chunks_ : extents_; }
     uint64_t free_extents(uint64_t mdisk) const { return extents_.free_units(mdisk); }
     uint64_t free_extents() const { return extents_.free_units(extents_.mdisks()); }
 
     // `placement` grown to `sectors`, with space from `mdisks`, or from all if that is empty. A new vdisk
-    // starts from a placement with only `stamp` and `block_bytes` set. Throws Error if the space is not
-    // there.
+    // starts from a placement with only `stamp` and `block_bytes` set, and `thin`, which gets no extents
+    // here. Throws Error if the space is not there.
     Placement plan(Placement placement, uint64_t sectors, std::vector<uint64_t> mdisks = {}) const;
     void claim(const Placement& placement);
     void release(const Placement& placement);

@@ -1,0 +1,171 @@
+// One change to the plans, while it is being worked out. Each step checks its own rules, and finds the space
+// that it needs. The books show the draft's steps until `finish`, or its end, takes them back; store the
+// update, and then apply it to the books like any other.
+//
+// A step that throws `Objection` may have done half of its work, so drop the draft.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "core/error.h"
+#include "core/random.h"
+#include "vdisk/books.h"
+#include "vdisk/findings.h"
+
+namespace svc::vdisk {
+
+class Objection : public Error {
+public:
+    enum class Kind : uint8_t {
+        no_space,
+        in_use,
+        wrong_state,
+        sizes_differ,
+        same_vdisk,
+        same_pool,
+        limit,
+        unsuitable,
+    };
+
+    template <class... Arguments>
+    Objection(Kind its_kind, fmt::format_string<Arguments...> format, Arguments&&... arguments)
+        : Error(format, std::forward<Arguments>(arguments)...), kind(its_kind) {}
+
+    Kind kind;
+};
+
+struct CopyRequest {
+    uint64_t pool = 0;
+    std::vector<uint64_t> mdisks;  // To take space from; by default all that are usable.
+    uint64_t image_mdisk = 0;      // The caller has checked its size.
+    Thin thin;                     // Its `buffer_sectors` are what it starts with.
+};
+
+class Draft {
+public:
+    struct Context {
+        std::function<uint64_t()> new_serial;
+        Random& random;
+        std::function<bool(uint64_t mdisk)> is_usable;        // It is online, and is not being emptied.
+        std::function<std::string(uint64_t serial)> name_of;  // Any object's, for messages.
+    };
+
+    struct Outcome {
+        Update update;
+        // A plan that the update adds for an heir, and the vdisk that it was split from.
+        std::map<uint64_t, uint64_t> heirs;
+        // Mdisks that were images, and that no plan holds any more.
+        std::vector<uint64_t> freed_images;
+        std::vector<Denial> denials;  // For the estate, even if the update is empty.
+    };
+
+    Draft(Books& books, Context context) : books_(books), catalog_(books.catalog_), with_(std::move(context)) {}
+    Draft(const Draft&) = delete;
+    Draft& operator=(const Draft&) = delete;
+    ~Draft() { undo(); }
+
+    Outcome finish();
+    const Catalog& catalog() const { return catalog_; }
+
+    // For rates, warnings, `autoexpand`, the order of copies, and `rate`, `clean_rate` and `autodelete`.
+    void edit_plan(uint64_t vdisk, const std::function<void(Plan&)>& change);
+    void edit_flash(uint64_t map, const std::function<void(FlashPlan&)>& change);
+
+    // draft_sizes.cpp
+    void create(uint64_t vdisk, uint32_t block_bytes, uint64_t sectors, const std::vector<CopyRequest>& copies);
+    void expand(uint64_t vdisk, uint64_t sectors, const std::vector<uint64_t>& mdisks = {});
+    void shrink(uint64_t vdisk, uint64_t sectors);
+    // Gives a thin copy more extents, and adds as much to its buffer.
+    void expand_real(uint64_t vdisk, uint64_t copy, uint64_t added_sectors);
+    // With `force`, its mappings go too, and the targets that depend on it become incomplete.
+    void retire(uint64_t vdisk, bool force);
+    // Once its group has let go of it.
+    void erase(uint64_t vdisk);
+
+    // draft_copies.cpp. Each of the first three returns the new copy's id.
+    uint64_t add_copy(uint64_t vdisk, const CopyRequest& request);
+    // The same, and the copy that it has goes once the new one is in sync.
+    uint64_t convert(uint64_t vdisk, const CopyRequest& request);
+    uint64_t migrate(uint64_t vdisk, uint64_t copy, const CopyRequest& request);
+    // If the other copy has gone stale meanwhile, this one stays until that is in sync again.
+    void drop_copy(uint64_t vdisk, uint64_t copy);
+    void split_copy(uint64_t vdisk, uint64_t copy, uint64_t heir);
+
+    // draft_moves.cpp. `extents` may be 0 for all that there are.
+    void evacuate(uint64_t vdisk, Evacuation evacuation);
+    // What has moved stays where it is, and a migration to another pool is undone.
+    void cancel_migration(uint64_t vdisk);
+
+    // draft_flashes.cpp
+    // Takes the fields down to `autodelete`.
+    void add_flash(FlashPlan flash);
+    void set_group(uint64_t map, uint64_t group);
+    void prepare(uint64_t map, bool restore);
+    // They become `starting`; and later, all at one instant, `copying`, or else all `refused`.
+    void start(const std::vector<uint64_t>& maps, bool restore, int64_t time);
+    // Of one that is not a link, it only ends the preparation.
+    void stop(uint64_t map);
+    // Of one that is idle. With `force`, also of one that is stopped, whose target then comes online.
+    void remove_flash(uint64_t map, bool force);
+
+    // draft_findings.cpp. Throws nothing.
+    void advance(const std::vector<Findings>& reports);
+
+private:
+    using Phase = FlashPlan::Phase;
+
+    std::string name(uint64_t serial) const { return with_.name_of(serial); }
+    uint64_t new_stamp() { return with_.random.next() | 1; }
+    void apply(const Update& update);
+    void put(Plan plan);
+    void put(const FlashPlan& flash);
+    void touch(const FlashPlan& flash);
+    void undo();
+
+    // Space that these find is held until the next `put`.
+    std::vector<uint64_t> usable_mdisks(uint64_t pool, const std::vector<uint64_t>& named = {}) const;
+    void hold(const Placement& before, const Placement& after);
+    void let_go();
+    void grow(CopyPlan& copy, uint64_t sectors, const std::vector<uint64_t>& mdisks);
+    void add_extents(CopyPlan& copy, uint64_t extents, const std::vector<uint64_t>& mdisks = {});
+    bool grow_area(Placement& area, uint64_t sectors, uint64_t pool);
+    CopyPlan make_copy(const Plan& plan, const CopyRequest& request);
+    void provide_logs(Plan& plan);
+    static void shed(Plan& plan, const Placement& piece);
+    void begin_era(Placement& placement);
+
+    void check_unmapped(uint64_t vdisk, const char* action) const;
+    void check_steady(const Plan& plan) const;
+    uint64_t attach_copy(Plan& plan, const CopyRequest& request);
+
+    std::vector<StripedRun> holdings_on(const Plan& plan, const Evacuation& evacuation, bool chunks) const;
+    bool plan_move(Plan& plan, const Evacuation& evacuation);
+    void continue_evacuations(uint64_t vdisk);
+    void end_move(uint64_t vdisk, bool switched);
+    void move_bitmaps_home(Plan& plan, uint64_t left_pool) const;
+
+    void check_pair(const FlashPlan& flash) const;
+    void check_startable(const FlashPlan& flash, bool restore, uint64_t run) const;
+    void link(FlashPlan flash, uint64_t run, uint64_t anchor, int64_t time);
+    void unlink(FlashPlan flash, Phase phase, const std::vector<uint64_t>& freed_children);
+    void sever(uint64_t map);
+    void erase_flash(uint64_t map);
+
+    void fold_runs(const Findings& found);
+    void fold_link(uint64_t map, const Findings& found);
+    void fold_copies(const Findings& found);
+    void fold_trim(const Findings& found);
+    void free_shed(const Findings& found);
+    void take_back(uint64_t vdisk, const Wish& wish);
+    void grant(uint64_t vdisk, const Wish& wish);
+
+    Books& books_;
+    const Catalog& catalog_;
+    Context with_;
+    Update before_;
+    std::vector<std::pair<Placement, Placement>> held_;
+    Outcome outcome_;
+};
+
+}  // namespace svc::vdisk

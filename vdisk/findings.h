@@ -1,0 +1,68 @@
+// What a vdisk's owner tells management. Findings stay true however late they are acted on.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "vdisk/marks.h"
+
+namespace svc::vdisk {
+
+// Of a thin copy, in extents.
+struct Wish {
+    uint64_t copy = 0;
+    uint64_t needed = 0;  // Writes are waiting unless it has this many.
+    uint64_t wanted = 0;  // Fewer than it has, if it would give some back.
+    uint64_t vacated = 0;  // The id of a ceiling above which it will never again use anything.
+    uint64_t ticket = 0;
+};
+
+// A link that these children no longer need.
+struct Cleaned {
+    uint64_t map = 0;
+    uint64_t run = 0;
+    std::vector<uint64_t> children;
+};
+
+struct Findings {
+    uint64_t vdisk = 0;
+    uint64_t revision = 0;  // Of the plan that it acts on.
+    Marks marks;
+    std::vector<Wish> wishes;
+    std::vector<Cleaned> cleaned;
+    std::vector<uint64_t> unsettled;  // The mdisks of shed space on which a write may still land.
+    uint64_t abandoned_move = 0;
+    bool trimmed = false;
+};
+
+// A pool has no extent for the writes that were waiting at this ticket.
+struct Denial {
+    uint64_t vdisk = 0;
+    uint64_t copy = 0;
+    uint64_t ticket = 0;
+};
+
+// For listings. Progress is in percent.
+struct CopyFacts {
+    uint64_t id = 0;
+    bool online = false;
+    bool in_sync = false;
+    uint32_t progress = 0;
+    uint64_t used_sectors = 0;  // Of a thin copy: its grains, and those promised to writes in the cache.
+};
+
+struct FlashFacts {
+    uint64_t serial = 0;
+    bool ready = false;  // It is prepared, and its vdisks are drained.
+    uint32_t progress = 0;
+    uint32_t clean_progress = 100;
+    uint32_t difference = 100;  // What the next start would copy.
+};
+
+struct Facts {
+    std::vector<CopyFacts> copies;
+    std::vector<FlashFacts> flashes;  // Those of which it is the target.
+    uint32_t move_progress = 0;
+};
+
+}  // namespace svc::vdisk
