@@ -53,6 +53,7 @@ Configuration::Configuration(Store& store) {
     load(load_all<Host>(store));
     load(load_all<HostCluster>(store));
     load(load_all<Mapping>(store));
+    load(load_all<Throttle>(store));
 }
 
 // What goes is erased first, as what comes may have its id or its LUN.
@@ -75,6 +76,7 @@ Changes Configuration::apply(const std::vector<StoreChange>& records) {
     collect(changes.hosts, hosts, records);
     collect(changes.host_clusters, host_clusters, records);
     collect(changes.mappings, mappings_, records);
+    collect(changes.throttles, throttles, records);
     const auto newest = std::find_if(records.rbegin(), records.rend(), [](const StoreChange& record) {
         return record.kind == System::kind && record.record;
     });
@@ -87,12 +89,14 @@ Changes Configuration::apply(const std::vector<StoreChange>& records) {
     enact(changes.hosts);
     enact(changes.host_clusters);
     enact(changes.mappings);
+    enact(changes.throttles);
     return changes;
 }
 
 Changes Configuration::everything() const {
-    return {as_new(mdisks.by_id()), as_new(pools.by_id()),         as_new(vdisks.by_id()), as_new(retirees),
-            as_new(hosts.by_id()),  as_new(host_clusters.by_id()), as_new(mappings_)};
+    return {as_new(mdisks.by_id()), as_new(pools.by_id()),    as_new(vdisks.by_id()),
+            as_new(retirees),       as_new(hosts.by_id()),    as_new(host_clusters.by_id()),
+            as_new(mappings_),      as_new(throttles.by_id())};
 }
 
 void Configuration::put(const Mdisk& mdisk) {
@@ -172,6 +176,31 @@ void Configuration::erase(const Mapping& mapping) {
     erase_from(luns_by_owner_, mapping.owner, mapping.lun);
     erase_from(mappings_by_vdisk_, mapping.vdisk, mapping.owner);
     mappings_.erase(mapping.serial);
+}
+
+void Configuration::put(const Throttle& throttle) {
+    throttle_by_target_[throttle.target] = throttle.serial;
+    throttles.put(throttle);
+}
+
+void Configuration::erase(const Throttle& throttle) {
+    throttle_by_target_.erase(throttle.target);
+    throttles.erase(throttle);
+}
+
+const Throttle* Configuration::throttle_of(uint64_t target) const {
+    const uint64_t* serial = find_in(throttle_by_target_, target);
+    return serial != nullptr ? &throttles.at(*serial) : nullptr;
+}
+
+void Configuration::drop_orphaned_throttles(std::vector<StoreChange>& records) const {
+    constexpr std::array targets{Vdisk::kind, Host::kind, HostCluster::kind, Pool::kind};
+    std::vector<StoreChange> removals;
+    for (const StoreChange& record : records)
+        if (!record.record && std::ranges::count(targets, record.kind) > 0)
+            if (const Throttle* throttle = throttle_of(record.key))
+                removals.push_back({Throttle::kind, throttle->serial});
+    records.insert(records.end(), removals.begin(), removals.end());
 }
 
 template <class T>

@@ -19,6 +19,7 @@ inline constexpr size_t max_pools = 1024;
 inline constexpr size_t max_vdisks = 10'000;
 inline constexpr size_t max_hosts = 2048;
 inline constexpr size_t max_host_clusters = 512;
+inline constexpr size_t max_throttles = max_vdisks + max_hosts + max_host_clusters + max_pools;
 inline constexpr size_t max_ports_per_host = 32;
 inline constexpr size_t max_luns_per_host = 2048;
 
@@ -42,14 +43,15 @@ struct Changes {
     std::vector<Change<Host>> hosts;
     std::vector<Change<HostCluster>> host_clusters;
     std::vector<Change<Mapping>> mappings;
+    std::vector<Change<Throttle>> throttles;
 };
 
 class Configuration {
 public:
     // Of record. A cluster's nodes share these, and no others.
-    static constexpr std::array kinds{System::kind, NodeProfile::kind, Mdisk::kind,
-                                      Pool::kind,   Vdisk::kind,       Retiree::kind,
-                                      Host::kind,   HostCluster::kind, Mapping::kind};
+    static constexpr std::array kinds{System::kind,  NodeProfile::kind, Mdisk::kind, Pool::kind,
+                                      Vdisk::kind,   Retiree::kind,     Host::kind,  HostCluster::kind,
+                                      Mapping::kind, Throttle::kind};
 
     // An empty store gives an empty configuration, whose system has the id 0.
     explicit Configuration(Store& store);
@@ -76,6 +78,11 @@ public:
     // Null if the host has none there.
     const Mapping* mapping_at(const Host& host, uint32_t lun) const;
 
+    // Null if that vdisk, host, host cluster or pool has none.
+    const Throttle* throttle_of(uint64_t target) const;
+    // Adds the removal of the throttles whose objects these records remove.
+    void drop_orphaned_throttles(std::vector<StoreChange>& records) const;
+
     // Removed or not; null once it has been released.
     const Vdisk* vdisk_or_retiree(uint64_t serial) const;
     bool has_retiree_on(uint64_t mdisk) const { return retiree_mdisks_.contains(mdisk); }
@@ -95,6 +102,7 @@ public:
     Registry<Vdisk> vdisks{"vdisk", "vdisk", max_vdisks};
     Registry<Host> hosts{"host", "host", max_hosts};
     Registry<HostCluster> host_clusters{"host cluster", "hostcluster", max_host_clusters};
+    Registry<Throttle> throttles{"throttle", "throttle", max_throttles};
 
 private:
     void put(const NodeProfile& profile) { profiles[profile.serial] = profile; }
@@ -105,6 +113,7 @@ private:
     void put(const Host& host);
     void put(const HostCluster& cluster) { host_clusters.put(cluster); }
     void put(const Mapping& mapping);
+    void put(const Throttle& throttle);
     void erase(const NodeProfile& profile) { profiles.erase(profile.serial); }
     void erase(const Mdisk& mdisk);
     void erase(const Pool& pool) { pools.erase(pool); }
@@ -113,6 +122,7 @@ private:
     void erase(const Host& host);
     void erase(const HostCluster& cluster) { host_clusters.erase(cluster); }
     void erase(const Mapping& mapping);
+    void erase(const Throttle& throttle);
     void unindex(const Vdisk& vdisk);
     void unindex(const Host& host);
 
@@ -125,6 +135,7 @@ private:
     // The serial of a pool or host cluster, and the id of a member.
     std::set<std::pair<uint64_t, uint32_t>> pool_mdisks_, pool_vdisks_, cluster_hosts_;
     std::map<scsi::HostPort, uint64_t> port_owners_;
+    std::map<uint64_t, uint64_t> throttle_by_target_;
     std::multiset<uint64_t> retiree_mdisks_;
     std::array<size_t, max_nodes + 1> vdisks_by_node_{};
     std::map<uint64_t, Mapping> mappings_;

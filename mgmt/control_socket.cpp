@@ -24,7 +24,7 @@ constexpr timeval client_patience{.tv_sec = 30};
 struct FrameHeader {
     Le32 version;
     Le32 refused;
-    Le32 length;  // Of what follows: words that each end in NUL, or the answer's text.
+    Le32 length;  // Of what follows: words that each end in NUL, or the answer's text, then NUL and its work.
 };
 static_assert(sizeof(FrameHeader) == 12);
 
@@ -95,6 +95,17 @@ std::vector<std::string> words_of(std::string_view request) {
     return words;
 }
 
+Answer packed(Answer answer) {
+    if (!answer.work.empty()) answer.text += '\0' + answer.work;
+    return answer;
+}
+
+Answer unpacked(Answer frame) {
+    const size_t end = frame.text.find('\0');
+    if (end == std::string::npos) return frame;
+    return {frame.refused, frame.text.substr(0, end), frame.text.substr(end + 1)};
+}
+
 }  // namespace
 
 Answer ask_node(const std::string& socket_path, const std::vector<std::string>& words) {
@@ -109,7 +120,7 @@ Answer ask_node(const std::string& socket_path, const std::vector<std::string>& 
     Answer request;
     for (const std::string& word : words) request.text += word + '\0';
     send_frame(socket.get(), request);
-    if (auto answer = receive_frame(socket.get(), UINT32_MAX)) return std::move(*answer);
+    if (auto frame = receive_frame(socket.get(), UINT32_MAX)) return unpacked(std::move(*frame));
     throw Error("the node stopped before it answered; once it is back, see whether the command took effect");
 }
 
@@ -172,7 +183,7 @@ void ControlServer::serve(Client& client) {
     const int socket = client.socket.get();
     try {
         if (const auto request = receive_frame(socket, max_request_bytes))
-            send_frame(socket, handler_(words_of(request->text)));
+            send_frame(socket, packed(handler_(words_of(request->text))));
     } catch (const Error& error) {
         send_frame(socket, {true, error.what()});
     }

@@ -15,6 +15,7 @@ namespace svc::mgmt {
 struct Answer {
     bool refused = false;
     std::string text;
+    std::string work;  // With -wait: what to follow, as lsprogress -work takes it.
 };
 
 // Throws Error if no node answers.

@@ -133,7 +133,8 @@ Answer Node::execute(const std::vector<std::string>& words) {
         if (arguments.has("filtervalue")) filter_rows(reply.rows, arguments.text("filtervalue"));
         if (reply.rows.size() > reply.last_rows)
             reply.rows.erase(reply.rows.begin(), reply.rows.end() - static_cast<ptrdiff_t>(reply.last_rows));
-        return {false, render(reply, arguments.format())};
+        return {false, render(reply, arguments.format()),
+                arguments.has("wait") ? joined(reply.work, ":") : ""};
     } catch (const Refusal& refusal) {
         return {true, refusal.what()};
     } catch (const Error& error) {

@@ -84,6 +84,11 @@ void describe(Archive& field, Mapping& mapping) {
     field("serial", mapping.serial)("owner", mapping.owner)("vdisk", mapping.vdisk)("lun", mapping.lun);
 }
 
+void describe(Archive& field, Throttle& throttle) {
+    describe(field, static_cast<Object&>(throttle))("target", throttle.target);
+    field("iops", throttle.iops)("mib_per_second", throttle.mib_per_second);
+}
+
 void describe(Archive& field, DiskState& state) { field("serial", state.serial)("bytes", state.bytes); }
 
 void describe(Archive& field, Event& event) {
@@ -140,6 +145,7 @@ SVC_RECORD(Vdisk);
 SVC_RECORD(Host);
 SVC_RECORD(HostCluster);
 SVC_RECORD(Mapping);
+SVC_RECORD(Throttle);
 SVC_RECORD(DiskState);
 SVC_RECORD(Event);
 

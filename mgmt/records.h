@@ -123,6 +123,13 @@ struct Mapping {
     uint32_t lun = 0;
 };
 
+struct Throttle : Object {
+    static constexpr std::string_view kind = "throttle";
+    uint64_t target = 0;  // A vdisk, host, host cluster or pool. Each has one throttle at most.
+    uint64_t iops = 0;    // Either limit may be 0, for none.
+    uint64_t mib_per_second = 0;
+};
+
 // A vdisk's reservations and saved mode pages.
 struct DiskState {
     static constexpr std::string_view kind = "diskstate";

@@ -125,6 +125,13 @@ Reply Reply::created(std::string_view kind, uint32_t id) {
     return {Shape::message, {Row().add("id", id).add("message", text)}};
 }
 
+Reply& Reply::following(std::string_view type, uint64_t serial) {
+    work.push_back(work_name(type, serial));
+    return *this;
+}
+
+std::string work_name(std::string_view type, uint64_t serial) { return fmt::format("{}/{}", type, serial); }
+
 std::string render(const Reply& reply, const Format& format) {
     if (format.json) return render_json(reply, format);
     if (reply.shape == Reply::Shape::list) return render_list(reply.rows, format);

@@ -43,10 +43,16 @@ struct Reply {
     static Reply message(std::string_view text);
     static Reply created(std::string_view kind, uint32_t id);
 
+    // Names work that -wait is to follow; see commands/progress.h. It may be called more than once.
+    Reply& following(std::string_view type, uint64_t serial);
+
     Shape shape = Shape::nothing;
     std::vector<Row> rows;
     size_t last_rows = SIZE_MAX;  // How many to keep of those that pass -filtervalue.
+    std::vector<std::string> work;
 };
+
+std::string work_name(std::string_view type, uint64_t serial);
 
 struct Format {
     bool json = false;

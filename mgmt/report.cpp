@@ -102,8 +102,7 @@ Report Reporter::answer(const Question& question) const {
         case Question::Topic::mdisk:
             reactor.call([&] { report.online = storage_.backend().device(question.subject).online(); });
             break;
-        case Question::Topic::standing:
-        case Question::Topic::stop: break;  // The node's own business.
+        default: break;  // The node's own business.
     }
     return report;
 }

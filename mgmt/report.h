@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "mgmt/home.h"
+#include "mgmt/readings.h"
 
 namespace svc::mgmt {
 
@@ -20,11 +21,17 @@ struct Question {
         mdisk,
         drain,
         clear_reservations,
-        stop
+        stop,
+        vdisk_meters,
+        host_meters,
+        mdisk_meters,
+        node_meters,
+        statistics,
     };
 
     Topic topic = Topic::vdisks;
     uint64_t subject = 0;  // A serial; or 0, for all the vdisks of the node's group.
+    uint64_t from = 0;     // The lowest serial that is wanted of a list of meters.
 };
 
 struct VdiskFacts {
@@ -48,6 +55,8 @@ struct Report {
     uint32_t node = 0;
     std::vector<VdiskFacts> vdisks;  // After a drain, too.
     std::vector<VdiskReservations> reservations;
+    std::vector<Reading> readings;
+    std::vector<Statistic> statistics;
     std::vector<scsi::HostPort> logins;
     std::vector<scsi::Candidate> candidates;  // Their `last_seen` is the time since.
     bool online = false;                      // The node, or the mdisk.

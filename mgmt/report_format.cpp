@@ -7,9 +7,11 @@ namespace svc::mgmt {
 namespace archive {
 
 void describe(Archive& field, scsi::HostPort& port);
+void describe(Archive& field, Reading& reading);
+void describe(Archive& field, Statistic& statistic);
 
 void describe(Archive& field, Question& question) {
-    field("topic", question.topic)("subject", question.subject);
+    field("topic", question.topic)("subject", question.subject).optional("from", question.from);
 }
 
 // The keys are short so that 10,000 fit in one answer.
@@ -38,6 +40,7 @@ void describe(Archive& field, Report& report) {
     field("node", report.node)("vdisks", report.vdisks)("reservations", report.reservations);
     field("logins", report.logins)("candidates", report.candidates)("failure", report.failure);
     field("online", report.online);
+    field.optional("readings", report.readings).optional("statistics", report.statistics);
 }
 
 }  // namespace archive

@@ -14,6 +14,8 @@ Subject vdisk_commands();
 Subject host_commands();
 Subject host_cluster_commands();
 Subject mapping_commands();
+Subject throttle_commands();
+Subject progress_commands();
 Subject diagnosis_commands();
 
 inline std::string io_group_name(uint32_t io_group) { return "io_grp" + std::to_string(io_group); }

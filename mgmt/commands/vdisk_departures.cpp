@@ -142,7 +142,7 @@ Reply rmvdisk(Job& job, const Arguments& arguments) {
             "back "
             "once it has them; mend it, or lose them with rmvdisk -discardimage {0}",
             vdisk.name);
-    return {};
+    return Reply().following("removal", vdisk.serial);
 }
 
 Reply movevdisk(Job& job, const Arguments& arguments) {

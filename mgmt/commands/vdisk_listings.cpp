@@ -1,5 +1,6 @@
 // Listing vdisks and where they lie.
 #include "mgmt/commands/subjects.h"
+#include "mgmt/commands/throttles.h"
 #include "mgmt/commands/vdisks.h"
 
 namespace svc::mgmt {
@@ -52,18 +53,15 @@ Row vdisk_row(const VdiskView& view, const Pool& pool) {
     return row;
 }
 
-void add_vdisk_details(Row& row, const VdiskView& view) {
+void add_vdisk_details(Row& row, const VdiskView& view, const Throttle* throttle) {
     const Vdisk& vdisk = *view.vdisk;
     row.add("preferred_node_id", vdisk.node)
         .add("owner_node_id", view.facts.owner != 0 ? std::to_string(view.facts.owner) : "")
         .add("formatted", yes_no(vdisk.image_mdisk == 0))
         .add("cache", vdisk.cached ? "readwrite" : "none")
-        .add("sync_rate", "")
-        .add("throttle_id", "")
-        .add("throttle_name", "")
-        .add("IOPs_limit", "")
-        .add("bandwidth_limit_MB", "")
-        .add("volume_group_name", "")
+        .add("sync_rate", "");
+    add_throttle_fields(row, throttle);
+    row.add("volume_group_name", "")
         .add("cloud_backup_enabled", "no")
         .add("block_size", vdisk.placement.block_bytes)
         .add("weight", vdisk.weight)
@@ -128,7 +126,7 @@ Reply lsvdisk(Job& job, const Arguments& arguments) {
         const Pool& pool = job.config.pools.at(view.vdisk->pool);
         rows.push_back(vdisk_row(view, pool));
         if (!wants_details(arguments)) continue;
-        add_vdisk_details(rows.back(), view);
+        add_vdisk_details(rows.back(), view, job.config.throttle_of(vdisk->serial));
         rows.push_back(copy_row(view, pool, job.config.mdisks.find(view.vdisk->image_mdisk)));
     }
     return listing(arguments, std::move(rows));

@@ -3,7 +3,9 @@
 
 #include "mgmt/commands/mdisks.h"
 #include "mgmt/commands/nodes.h"
+#include "mgmt/commands/progress.h"
 #include "mgmt/commands/subjects.h"
+#include "mgmt/commands/throttles.h"
 
 namespace svc::mgmt {
 namespace {
@@ -166,7 +168,9 @@ Reply chvdisk(Job& job, const Arguments& arguments) {
         vdisk.cached = arguments.text("cache") == "readwrite";
         vdisk.draining = turns_off;
     }
-    job.commit(Transaction().put(vdisk));
+    Transaction transaction;
+    apply_rate(job, vdisk, arguments, transaction);
+    job.commit(transaction.put(vdisk));
     if (turns_off) finish_uncaching(job, vdisk);
     return {};
 }
@@ -247,9 +251,9 @@ Subject vdisk_commands() {
              {},
              mkvdisk},
             {"chvdisk",
-             "Rename a vdisk, or change its cache mode or weight.",
+             "Rename a vdisk, or change its cache mode, weight or throttle.",
              Role::administrator,
-             {{"name", "NAME", "The new name."}, cache, weight},
+             {{"name", "NAME", "The new name."}, cache, weight, rate_option, unitmb_option},
              {"VDISK"},
              chvdisk},
             {"expandvdisksize",
@@ -287,7 +291,8 @@ Subject vdisk_commands() {
               {"removehostmappings", "", "The same."},
               {"discardimage", "",
                "In image mode: throw away the writes that are still in the cache, also those of a removal "
-               "that is stuck."}},
+               "that is stuck."},
+              wait_option},
              {"VDISK"},
              rmvdisk},
         }};

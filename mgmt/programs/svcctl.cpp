@@ -1,4 +1,7 @@
 // Sends one command to a node and prints the answer. Help, and mistakes in a command's form, need no node.
+#include <sys/ioctl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -6,7 +9,7 @@
 
 #include "core/error.h"
 #include "mgmt/command.h"
-#include "mgmt/control_socket.h"
+#include "mgmt/console.h"
 #include "mgmt/text.h"
 
 namespace svc::mgmt {
@@ -31,6 +34,23 @@ std::string take_socket_path(std::vector<std::string>& words) {
     return std::filesystem::is_directory(path, absent) ? path + "/control.sock" : path;
 }
 
+void print(std::FILE* stream, const std::string& text) {
+    if (std::fputs(text.c_str(), stream) == EOF || std::fflush(stream) != 0)
+        throw Error("svcctl: cannot print the answer: {}", errno_text(errno));
+}
+
+Console console_on(std::FILE* stream, const std::string& socket_path) {
+    Console console{[socket_path](const auto& words) { return ask_node(socket_path, words); },
+                    [stream](const std::string& text) { print(stream, text); },
+                    [](unsigned milliseconds) { ::usleep(milliseconds * 1000); }};
+    // A serial line has no size.
+    if (winsize size{}; ::ioctl(fileno(stream), TIOCGWINSZ, &size) == 0) {
+        console.columns = size.ws_col > 0 ? size.ws_col : 80;
+        console.lines = size.ws_row > 0 ? size.ws_row : 24;
+    }
+    return console;
+}
+
 Answer run(std::vector<std::string> words) {
     const std::string socket_path = take_socket_path(words);
     if (words.empty()) return {true, help_for({"help"}).value()};
@@ -40,7 +60,11 @@ Answer run(std::vector<std::string> words) {
     if (socket_path.empty())
         throw Error("{} needs a node; give --socket STATE_DIR/control.sock, or set SVCCTL_SOCKET",
                     well_formed.command().name);
-    return ask_node(socket_path, words);
+    Answer answer = ask_node(socket_path, words);
+    if (answer.work.empty()) return answer;
+    print(stdout, answer.text);
+    follow(answer.work, console_on(stderr, socket_path));
+    return {};
 }
 
 }  // namespace

@@ -1,0 +1,53 @@
+// Counts of finished requests, which only ever grow. Rates come from the difference of two copies.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/clock.h"
+
+namespace svc {
+
+// Of the requests in one direction.
+struct Tally {
+    static constexpr size_t bucket_count = 23;
+    static constexpr Nanos first_bound = 16 * microsecond;
+    // The longest latency in a bucket; each is twice the one before. The last bucket has no bound.
+    static constexpr Nanos bound_of(size_t bucket) { return first_bound << bucket; }
+
+    void add(uint64_t moved_bytes, Nanos latency) {
+        bytes += moved_bytes;
+        time += static_cast<uint64_t>(latency);
+        const size_t bucket = std::bit_width(static_cast<uint64_t>((latency - 1) / first_bound));
+        ++buckets[std::min(bucket, bucket_count - 1)];
+    }
+
+    uint64_t count() const;
+    // Both are 0 if there were no requests. A quantile is interpolated within its bucket.
+    Nanos mean() const;
+    Nanos quantile(double fraction) const;
+
+    Tally& operator+=(const Tally& other);
+    Tally& operator-=(const Tally& other);
+
+    uint64_t bytes = 0;
+    uint64_t time = 0;  // The sum of the latencies.
+    std::array<uint64_t, bucket_count> buckets{};
+};
+
+struct Meter {
+    Meter& operator+=(const Meter& other);
+    Meter& operator-=(const Meter& other);
+
+    Tally reads;
+    Tally writes;
+    uint64_t others = 0;     // Those that succeeded and are neither.
+    uint64_t errors = 0;     // Of any kind; they are counted nowhere else.
+    uint64_t throttled = 0;  // Those that a throttle delayed, and by how long in all.
+    uint64_t throttled_time = 0;
+};
+
+}  // namespace svc
