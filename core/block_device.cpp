@@ -9,6 +9,7 @@ const char* describe(Status status) {
         case Status::offline: return "offline";
         case Status::no_space: return "out of space";
         case Status::failed: return "device failure";
+        case Status::space_pending: return "waiting for space";
     }
     PANIC("unknown status");
 }

@@ -23,6 +23,7 @@ enum class Status : uint8_t {
     offline,       // The device cannot be reached for now.
     no_space,
     failed,  // Any other fault of the device, or damage to our own maps.
+    space_pending,  // The space that it needs has been asked for, and has not come yet.
 };
 
 const char* describe(Status status);
@@ -35,6 +36,13 @@ enum class Operation : uint8_t {
     unmap,         // The range reads as zeros afterwards, and holds no space where that is possible.
     discard,       // A hint, below the grain map only: the range's contents no longer matter.
     query,         // Sets `mapped`, and cuts `sectors` to the leading part for which that holds.
+    reserve,       // As `BlockDevice::reserve`, but it waits. Only a sparse device is asked.
+};
+
+enum class Reserved : uint8_t {
+    unneeded,
+    made,       // It stands until the next `flush`.
+    must_wait,  // Submit `Operation::reserve`.
 };
 
 struct BlockIo : ListNode {  // The link, too, is the device's until `done`.
@@ -76,7 +84,7 @@ struct BlockIo : ListNode {  // The link, too, is the device's until `done`.
 
     // The data of sectors [first, first + count), if the request has any.
     PageSpan data_of(uint64_t first, uint64_t count) const {
-        if (operation > Operation::write_atomic) return {};
+        if (operation > Operation::write_atomic && (operation != Operation::reserve || data.size == 0)) return {};
         return data.subspan(static_cast<uint32_t>((first - sector) * sector_bytes),
                             static_cast<uint32_t>(count * sector_bytes));
     }
@@ -103,6 +111,14 @@ public:
     virtual uint32_t unmap_granularity_sectors() const { return 0; }
     // True if a completed write may still need a flush.
     virtual bool has_write_cache() const { return false; }
+
+    // True if a write may find no space. That can change.
+    virtual bool is_sparse() const { return false; }
+    // Sets aside the space for a write that will come later. Zeros need none, so give its data if that is
+    // known. A `flush` says that all such writes have come, and frees what they did not use.
+    virtual Reserved reserve(uint64_t /*sector*/, uint64_t /*sectors*/, PageSpan /*data*/) {
+        return Reserved::unneeded;
+    }
 };
 
 }  // namespace svc

@@ -34,6 +34,17 @@ void PageSpan::fill_with_zeros() const {
     for_each_run([](std::span<std::byte> run) { std::memset(run.data(), 0, run.size()); });
 }
 
+bool PageSpan::is_zero() const {
+    for (uint32_t start = 0; start < size; start += page_bytes) {
+        bool zero = true;
+        subspan(start, std::min(page_bytes, size - start)).for_each_run([&zero](std::span<std::byte> run) {
+            zero = zero && std::memcmp(run.data(), zero_span(page_bytes).pages[0], run.size()) == 0;
+        });
+        if (!zero) return false;
+    }
+    return true;
+}
+
 PageSpan zero_span(uint32_t bytes) {
     // Adjacent, so that a device sees one segment. Never written, so it takes no memory.
     alignas(page_bytes) static std::array<std::byte, max_io_bytes> zeros;

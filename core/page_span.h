@@ -58,6 +58,7 @@ struct PageSpan {
     void copy_from(PageSpan source) const;
     void copy_to(std::byte* destination) const;
     void fill_with_zeros() const;
+    bool is_zero() const;
 };
 
 // Up to `max_io_bytes` of zeros, only ever to be read.

@@ -6,7 +6,7 @@
 
 #include "core/lease.h"
 #include "drivers/backend/command.h"
-#include "drivers/backend/task.h"
+#include "core/task.h"
 
 namespace svc::backend {
 

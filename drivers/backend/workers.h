@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "core/reactor.h"
-#include "drivers/backend/task.h"
+#include "core/task.h"
 
 namespace svc::backend {
 

@@ -15,7 +15,7 @@ std::deque<std::array<std::byte, sector_bytes>> whole_sectors;
 
 class Source final : public backend::PathSource {
 public:
-    backend::Task<std::vector<backend::FoundPath>> list() override { co_return found; }
+    Task<std::vector<backend::FoundPath>> list() override { co_return found; }
 
     std::vector<backend::FoundPath> found;
 };

@@ -8,7 +8,6 @@ using backend::Command;
 using backend::Outcome;
 using backend::ReserveAction;
 using backend::Severity;
-using backend::Task;
 
 namespace {
 
@@ -105,7 +104,7 @@ Task<Outcome> ArrayPath::ask_once(AtDisk at_disk, bool in_order) {
           in_order);
     Timer deadline(process_.shard);
     deadline.start(array_.plan.timeouts.io, [this, number] { end(number, lost); });
-    co_await backend::until_called([&resume](Callback then) { resume = then; });
+    co_await until_called([&resume](Callback then) { resume = then; });
     co_return outcome;
 }
 
@@ -151,7 +150,7 @@ Task<Outcome> ArrayPath::check() { return ask_once(take_attention); }
 // A file's lock is free once the writes of a process that has died have ended.
 Task<Outcome> ArrayPath::outlast(uint32_t /*node*/) {
     if (array_.plan.disks == Plan::Disks::files)
-        co_await backend::sleep_for(process_.shard, 2 * array_.plan.array_delay);
+        co_await sleep_for(process_.shard, 2 * array_.plan.array_delay);
     co_return Outcome{};
 }
 

@@ -15,20 +15,20 @@ public:
     // Logins point to their path for good, and the source never drops one.
     ~ArrayPath() override { PANIC("a path was retired"); }
 
-    backend::Task<Outcome> open() override;
+    Task<Outcome> open() override;
     void close() override;
-    backend::Task<Outcome> identify(backend::DiskInfo& info) override;
-    backend::Task<Outcome> check() override;
-    backend::Task<Outcome> claim() override { return outlast(process_.node); }
-    backend::Task<Outcome> outlast(uint32_t node) override;
+    Task<Outcome> identify(backend::DiskInfo& info) override;
+    Task<Outcome> check() override;
+    Task<Outcome> claim() override { return outlast(process_.node); }
+    Task<Outcome> outlast(uint32_t node) override;
     void submit(backend::Command& command) override;
-    backend::Task<Outcome> flush() override;
+    Task<Outcome> flush() override;
     std::vector<std::string> links() const override { return {}; }
-    backend::Task<Outcome> read_keys(std::vector<uint64_t>& keys) override;
-    backend::Task<Outcome> reserve(backend::ReserveAction action, uint64_t key, uint64_t action_key) override;
-    backend::Task<Outcome> reset() override;
-    backend::Task<Outcome> abort_own() override;
-    backend::Task<Outcome> poke() override { return check(); }
+    Task<Outcome> read_keys(std::vector<uint64_t>& keys) override;
+    Task<Outcome> reserve(backend::ReserveAction action, uint64_t key, uint64_t action_key) override;
+    Task<Outcome> reset() override;
+    Task<Outcome> abort_own() override;
+    Task<Outcome> poke() override { return check(); }
 
     bool runs_on(const Cable& cable) const { return &cable == &cable_; }
     void report_lost(Login& login);
@@ -43,8 +43,8 @@ private:
     uint64_t expect(Answered answered);
     void answer(uint64_t number, const Outcome& outcome, Action first = {});
     void end(uint64_t number, const Outcome& outcome);
-    backend::Task<Outcome> ask_once(AtDisk at_disk, bool in_order = true);
-    backend::Task<Outcome> ask(AtDisk at_disk);
+    Task<Outcome> ask_once(AtDisk at_disk, bool in_order = true);
+    Task<Outcome> ask(AtDisk at_disk);
 
     void arrive(const std::shared_ptr<Transfer>& transfer);
     void execute(const std::shared_ptr<Transfer>& transfer);

@@ -35,7 +35,7 @@ scsi::TargetPort Node::port() const {
             fmt::format("iqn.2026-01.sim:node{},t,0x0001", machine_.id)};
 }
 
-backend::Detached Node::start() {
+Detached Node::start() {
     const Plan& plan = site_.plan;
     std::vector<std::unique_ptr<backend::PathSource>> sources;
     sources.push_back(site_.array.paths_for(process));

@@ -42,7 +42,7 @@ public:
     bool knows_of_loss = false;
 
 private:
-    backend::Detached start();
+    Detached start();
     void start_serving();
 
     void learn(const Action& first, const Action& done);

@@ -1,6 +1,5 @@
-// Coroutines for the back end's slow procedures (login, identification, fencing), which are long chains of
-// commands. They allocate, so data never travels by them. None is ever cancelled: what it awaits fails
-// instead.
+// Coroutines, for procedures that are long chains of requests: a login, a copy on write. Each thread reuses
+// their frames, so they stop allocating once warm. None is ever cancelled: what it awaits fails instead.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +9,12 @@
 
 #include "core/shard.h"
 
-namespace svc::backend {
+namespace svc {
+
+struct RecycledFrame {
+    static void* operator new(size_t bytes);  // NOLINT(*-new-delete-overloads, cert-dcl54-cpp)
+    static void operator delete(void* frame, size_t bytes);
+};
 
 template <class T>
 struct TaskResult {
@@ -29,7 +33,7 @@ struct TaskResult<void> {
 template <class T = void>
 class [[nodiscard]] Task {
 public:
-    struct promise_type : TaskResult<T> {
+    struct promise_type : TaskResult<T>, RecycledFrame {
         struct ResumeCaller : std::suspend_always {
             std::coroutine_handle<> await_suspend(std::coroutine_handle<promise_type> self) noexcept {
                 return self.promise().caller;
@@ -122,4 +126,4 @@ private:
     Callback sleeper_;
 };
 
-}  // namespace svc::backend
+}  // namespace svc
