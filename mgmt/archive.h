@@ -28,6 +28,21 @@ public:
         return writing_ || json_.contains(key) ? (*this)(key, value) : *this;
     }
 
+    // For one that is mostly as it was made, and is then left out.
+    template <class T>
+    Archive& sparse(const char* key, T& value) {
+        return writing_ && is_blank(value) ? *this : optional(key, value);
+    }
+
+    // All the fields, by their places and without keys.
+    template <class... T>
+    void row(T&... values) {
+        size_t place = 0;
+        (Archive(writing_ ? json_[place++] : json_.at(place++), writing_).transfer(values), ...);
+    }
+
+    bool lacks(const char* key) const { return !writing_ && !json_.contains(key); }
+
     template <class T>
     void transfer(T& value) {
         if constexpr (requires { describe(*this, value); })
@@ -61,6 +76,15 @@ public:
     }
 
 private:
+    template <class T>
+    static bool is_blank(const T& value) {
+        return value == T{};
+    }
+    template <class T>
+    static bool is_blank(const std::vector<T>& list) {
+        return list.empty();
+    }
+
     Json& json_;
     bool writing_;
 };

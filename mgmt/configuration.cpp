@@ -38,7 +38,26 @@ std::vector<Change<T>> as_new(const std::map<Key, T>& records) {
     return changes;
 }
 
+// A vdisk that has just retired is in two lists, and the one that still has it counts.
+template <class T, class Plan>
+void add_plans(std::map<uint64_t, std::optional<Plan>>& plans, const std::vector<Change<T>>& changes) {
+    for (const auto& [before, after] : changes) {
+        if (!after)
+            plans.try_emplace(before->serial);
+        else if (!before || before->plan != after->plan)
+            plans[after->serial] = after->plan;
+    }
+}
+
 }  // namespace
+
+vdisk::Update Changes::plans() const {
+    vdisk::Update update;
+    add_plans(update.plans, vdisks);
+    add_plans(update.plans, retirees);
+    add_plans(update.flashes, flash_maps);
+    return update;
+}
 
 Configuration::Configuration(Store& store) {
     const auto load = [this](const auto& records) {
@@ -54,6 +73,8 @@ Configuration::Configuration(Store& store) {
     load(load_all<HostCluster>(store));
     load(load_all<Mapping>(store));
     load(load_all<Throttle>(store));
+    load(load_all<FlashMap>(store));
+    load(load_all<FlashGroup>(store));
 }
 
 // What goes is erased first, as what comes may have its id or its LUN.
@@ -77,6 +98,8 @@ Changes Configuration::apply(const std::vector<StoreChange>& records) {
     collect(changes.host_clusters, host_clusters, records);
     collect(changes.mappings, mappings_, records);
     collect(changes.throttles, throttles, records);
+    collect(changes.flash_maps, flash_maps, records);
+    collect(changes.flash_groups, flash_groups, records);
     const auto newest = std::find_if(records.rbegin(), records.rend(), [](const StoreChange& record) {
         return record.kind == System::kind && record.record;
     });
@@ -90,13 +113,17 @@ Changes Configuration::apply(const std::vector<StoreChange>& records) {
     enact(changes.host_clusters);
     enact(changes.mappings);
     enact(changes.throttles);
+    enact(changes.flash_maps);
+    enact(changes.flash_groups);
     return changes;
 }
 
 Changes Configuration::everything() const {
-    return {as_new(mdisks.by_id()), as_new(pools.by_id()),    as_new(vdisks.by_id()),
-            as_new(retirees),       as_new(hosts.by_id()),    as_new(host_clusters.by_id()),
-            as_new(mappings_),      as_new(throttles.by_id())};
+    return {as_new(mdisks.by_id()),     as_new(pools.by_id()),
+            as_new(vdisks.by_id()),     as_new(retirees),
+            as_new(hosts.by_id()),      as_new(host_clusters.by_id()),
+            as_new(mappings_),          as_new(throttles.by_id()),
+            as_new(flash_maps.by_id()), as_new(flash_groups.by_id())};
 }
 
 void Configuration::put(const Mdisk& mdisk) {
@@ -104,24 +131,27 @@ void Configuration::put(const Mdisk& mdisk) {
     pool_mdisks_.emplace(mdisk.pool, mdisk.id);
     unreleased_mdisks.erase(mdisk.serial);
     if (mdisk.awaits_release()) unreleased_mdisks.insert(mdisk.serial);
+    emptying_mdisks.erase(mdisk.serial);
+    if (mdisk.emptying) emptying_mdisks.insert(mdisk.serial);
     mdisks.put(mdisk);
 }
 
 void Configuration::erase(const Mdisk& mdisk) {
     pool_mdisks_.erase({mdisk.pool, mdisk.id});
     unreleased_mdisks.erase(mdisk.serial);
+    emptying_mdisks.erase(mdisk.serial);
     mdisks.erase(mdisk);
 }
 
 void Configuration::unindex(const Vdisk& vdisk) {
-    pool_vdisks_.erase({vdisk.pool, vdisk.id});
+    for (const vdisk::CopyPlan& copy : vdisk.plan.copies) pool_vdisks_.erase({copy.pool, vdisk.id});
     moving_vdisks.erase(vdisk.serial);
     --vdisks_by_node_.at(vdisk.node);
 }
 
 void Configuration::put(const Vdisk& vdisk) {
     if (const Vdisk* before = vdisks.find(vdisk.serial)) unindex(*before);
-    pool_vdisks_.emplace(vdisk.pool, vdisk.id);
+    for (const vdisk::CopyPlan& copy : vdisk.plan.copies) pool_vdisks_.emplace(copy.pool, vdisk.id);
     if (vdisk.moving_to != 0) moving_vdisks.insert(vdisk.serial);
     ++vdisks_by_node_.at(vdisk.node);
     vdisks.put(vdisk);
@@ -133,12 +163,13 @@ void Configuration::erase(const Vdisk& vdisk) {
 }
 
 void Configuration::put(const Retiree& retiree) {
-    if (retirees.insert_or_assign(retiree.serial, retiree).second)
-        for (const uint64_t mdisk : mdisks_under(retiree)) retiree_mdisks_.insert(mdisk);
+    if (const Retiree* before = find_in(retirees, retiree.serial)) erase(Retiree(*before));
+    retirees[retiree.serial] = retiree;
+    for (const uint64_t mdisk : retiree.plan.mdisks()) retiree_mdisks_.insert(mdisk);
 }
 
 void Configuration::erase(const Retiree& retiree) {
-    for (const uint64_t mdisk : mdisks_under(retiree)) retiree_mdisks_.erase(retiree_mdisks_.find(mdisk));
+    for (const uint64_t mdisk : retiree.plan.mdisks()) retiree_mdisks_.erase(retiree_mdisks_.find(mdisk));
     retirees.erase(retiree.serial);
 }
 

@@ -17,6 +17,8 @@ namespace svc::mgmt {
 inline constexpr uint32_t max_nodes = 2 * group::max_groups;
 inline constexpr size_t max_pools = 1024;
 inline constexpr size_t max_vdisks = 10'000;
+inline constexpr size_t max_flash_maps = 10'000;
+inline constexpr size_t max_flash_groups = 500;
 inline constexpr size_t max_hosts = 2048;
 inline constexpr size_t max_host_clusters = 512;
 inline constexpr size_t max_throttles = max_vdisks + max_hosts + max_host_clusters + max_pools;
@@ -36,6 +38,9 @@ struct Change {
 
 // The net effect of any number of transactions.
 struct Changes {
+    // The plans of the vdisks, retirees and mappings, as far as they differ.
+    vdisk::Update plans() const;
+
     std::vector<Change<Mdisk>> mdisks;
     std::vector<Change<Pool>> pools;
     std::vector<Change<Vdisk>> vdisks;
@@ -44,14 +49,16 @@ struct Changes {
     std::vector<Change<HostCluster>> host_clusters;
     std::vector<Change<Mapping>> mappings;
     std::vector<Change<Throttle>> throttles;
+    std::vector<Change<FlashMap>> flash_maps;
+    std::vector<Change<FlashGroup>> flash_groups;
 };
 
 class Configuration {
 public:
     // Of record. A cluster's nodes share these, and no others.
-    static constexpr std::array kinds{System::kind,  NodeProfile::kind, Mdisk::kind, Pool::kind,
-                                      Vdisk::kind,   Retiree::kind,     Host::kind,  HostCluster::kind,
-                                      Mapping::kind, Throttle::kind};
+    static constexpr std::array kinds{System::kind,  NodeProfile::kind, Mdisk::kind,    Pool::kind,
+                                      Vdisk::kind,   Retiree::kind,     Host::kind,     HostCluster::kind,
+                                      Mapping::kind, Throttle::kind,    FlashMap::kind, FlashGroup::kind};
 
     // An empty store gives an empty configuration, whose system has the id 0.
     explicit Configuration(Store& store);
@@ -64,7 +71,7 @@ public:
 
     // Each in the order of their ids.
     std::vector<const Mdisk*> mdisks_of(const Pool& pool) const;
-    std::vector<const Vdisk*> vdisks_of(const Pool& pool) const;
+    std::vector<const Vdisk*> vdisks_of(const Pool& pool) const;  // With any copy there.
     // The members of a host cluster; or, for a host's serial, that host.
     std::vector<const Host*> hosts_of(uint64_t owner) const;
 
@@ -97,9 +104,12 @@ public:
     std::map<uint64_t, Retiree> retirees;
     std::set<uint64_t> moving_vdisks;
     std::set<uint64_t> unreleased_mdisks;
+    std::set<uint64_t> emptying_mdisks;
     Registry<Mdisk> mdisks{"mdisk", "mdisk", backend::max_mdisks};
     Registry<Pool> pools{"pool", "mdiskgrp", max_pools};
     Registry<Vdisk> vdisks{"vdisk", "vdisk", max_vdisks};
+    Registry<FlashMap> flash_maps{"FlashCopy mapping", "fcmap", max_flash_maps};
+    Registry<FlashGroup> flash_groups{"consistency group", "fccstgrp", max_flash_groups};
     Registry<Host> hosts{"host", "host", max_hosts};
     Registry<HostCluster> host_clusters{"host cluster", "hostcluster", max_host_clusters};
     Registry<Throttle> throttles{"throttle", "throttle", max_throttles};
@@ -110,6 +120,8 @@ private:
     void put(const Pool& pool) { pools.put(pool); }
     void put(const Vdisk& vdisk);
     void put(const Retiree& retiree);
+    void put(const FlashMap& map) { flash_maps.put(map); }
+    void put(const FlashGroup& group) { flash_groups.put(group); }
     void put(const Host& host);
     void put(const HostCluster& cluster) { host_clusters.put(cluster); }
     void put(const Mapping& mapping);
@@ -119,6 +131,8 @@ private:
     void erase(const Pool& pool) { pools.erase(pool); }
     void erase(const Vdisk& vdisk);
     void erase(const Retiree& retiree);
+    void erase(const FlashMap& map) { flash_maps.erase(map); }
+    void erase(const FlashGroup& group) { flash_groups.erase(group); }
     void erase(const Host& host);
     void erase(const HostCluster& cluster) { host_clusters.erase(cluster); }
     void erase(const Mapping& mapping);

@@ -115,7 +115,7 @@ bool Housekeeper::fence_off(Job& job, const std::vector<Vdisk>& orphans) {
     std::set<uint64_t> unfenced;
     std::set<uint64_t> all;
     for (const Vdisk& vdisk : orphans) {
-        const std::vector<uint64_t> mdisks = mdisks_under(vdisk);
+        const std::vector<uint64_t> mdisks = vdisk.plan.mdisks();
         all.insert(mdisks.begin(), mdisks.end());
         if (fenced_tenures_.insert(vdisk.tenure).second) unfenced.insert(mdisks.begin(), mdisks.end());
     }

@@ -115,8 +115,12 @@ public:
     FrontEnd& front_end() { return *node_.front_end_; }
     Shards& shards() { return node_.shards_; }
     const Space& space() const { return node_.space_; }
+    const vdisk::Catalog& catalog() const { return space().books().catalog(); }
 
 private:
+    friend class Drafting;
+
+    vdisk::Books& books() { return node_.space_.books(); }
     void claim(const Object& object, bool exclusive);
     // Takes the order mutex, which comes before the one that the job holds.
     std::unique_lock<std::mutex> take_turn();

@@ -67,7 +67,7 @@ Reconciler::Touched Reconciler::touched_by(const Changes& changes) const {
     for (const Change<Mdisk>& change : changes.mdisks) touched.mdisks.insert(change.either().serial);
     for (const Change<Retiree>& change : changes.retirees) {
         touched.vdisks.insert(change.either().serial);
-        for (const uint64_t mdisk : mdisks_under(change.either()))
+        for (const uint64_t mdisk : change.either().plan.mdisks())
             if (config_.unreleased_mdisks.contains(mdisk)) touched.mdisks.insert(mdisk);
     }
     for (const auto& [before, after] : changes.vdisks) {
@@ -208,8 +208,7 @@ void Reconciler::update_vdisks(const std::set<uint64_t>& serials, const Token& t
         Home& home = homes_[number];
         call_for_each(home.reactor, by_home[number], [&](const Vdisk* vdisk) {
             if (auto lower = added.extract(vdisk->serial)) {
-                home.vdisks[vdisk->serial] = {vdisk->tenure, vdisk->placement.sectors, vdisk->node,
-                                              vdisk->cached};
+                home.vdisks[vdisk->serial] = {vdisk->tenure, vdisk->plan.sectors, vdisk->node, vdisk->cached};
                 home.custodian->add_vdisk(home.volumes.add(*vdisk, std::move(lower.mapped())));
             } else if (home.volumes.has(
                            vdisk->serial)) {  // A single node drops it before it records the release.
@@ -240,7 +239,7 @@ void Reconciler::adjust(Home& home, const Vdisk& vdisk, const Token& token) {
     volume.set_weight(vdisk.weight);
     volume.set_corrupt(vdisk.corrupt);
     if (held.retired) return;
-    if (std::exchange(held.sectors, vdisk.placement.sectors) != vdisk.placement.sectors)
+    if (std::exchange(held.sectors, vdisk.plan.sectors) != vdisk.plan.sectors)
         home.scsi->disk_resized(serial);
     if (std::exchange(held.node, vdisk.node) != vdisk.node)
         home.custodian->set_preferred_node(serial, vdisk.node);

@@ -3,9 +3,10 @@
 
 #include <fmt/format.h>
 
-#include <set>
+#include <algorithm>
 
 #include "core/error.h"
+#include "core/random.h"
 #include "mgmt/archive.h"
 
 namespace svc::mgmt {
@@ -38,7 +39,7 @@ void describe(Archive& field, Mdisk& mdisk) {
     backend::MdiskRecord& disk = mdisk.disk;
     backend::Tuning& tuning = disk.tuning;
     describe(field, static_cast<Object&>(mdisk))("pool", mdisk.pool)("held_as", mdisk.held_as);
-    field.optional("held_in", mdisk.held_in);
+    field.optional("held_in", mdisk.held_in).sparse("emptying", mdisk.emptying);
     disk.serial = mdisk.serial;
     field("identity", disk.identity)("fingerprint", disk.fingerprint)("mode", disk.mode);
     field("sectors", disk.sectors)("extent_bytes", disk.extent_bytes);
@@ -47,7 +48,8 @@ void describe(Archive& field, Mdisk& mdisk) {
 }
 
 void describe(Archive& field, Pool& pool) {
-    describe(field, static_cast<Object&>(pool))("extent_bytes", pool.extent_bytes);
+    describe(field, static_cast<Object&>(pool))("extent_bytes", pool.extent_bytes)
+        .sparse("warning", pool.warning);
 }
 
 void describe(Archive& field, vdisk::StripedRun::Member& member) {
@@ -56,13 +58,82 @@ void describe(Archive& field, vdisk::StripedRun::Member& member) {
 
 void describe(Archive& field, vdisk::StripedRun& run) { field("members", run.members)("rows", run.rows); }
 
-void describe(Archive& field, Vdisk& vdisk) {
-    vdisk::Placement& placement = vdisk.placement;
-    describe(field, static_cast<Object&>(vdisk))("pool", vdisk.pool)("uid", vdisk.uid);
-    field("image_mdisk", vdisk.image_mdisk)("cached", vdisk.cached);
-    field("weight", vdisk.weight)("corrupt", vdisk.corrupt);
+void describe(Archive& field, vdisk::Era& era) { field("first_page", era.first_page)("stamp", era.stamp); }
+
+void describe(Archive& field, vdisk::Thin& thin) {
+    field("grain_sectors", thin.grain_sectors)("autoexpand", thin.autoexpand);
+    field("buffer_sectors", thin.buffer_sectors)("warning_sectors", thin.warning_sectors);
+    field.sparse("ceiling_id", thin.ceiling_id).sparse("ceiling", thin.ceiling);
+}
+
+void describe(Archive& field, vdisk::Placement& placement) {
     field("stamp", placement.stamp)("block_bytes", placement.block_bytes)("sectors", placement.sectors);
     field("extents", placement.extents)("map_chunks", placement.map_chunks);
+    field.sparse("eras", placement.eras).sparse("thin", placement.thin);
+}
+
+void describe(Archive& field, vdisk::CopyPlan& copy) {
+    field("id", copy.id)("number", copy.number)("pool", copy.pool)("extent_sectors", copy.extent_sectors);
+    field("placement", copy.placement)("in_sync", copy.in_sync).sparse("image_mdisk", copy.image_mdisk);
+    field.sparse("log", copy.log).sparse("log_is_first", copy.log_is_first).sparse("migrant", copy.migrant);
+    field.sparse("successor", copy.successor).sparse("heir", copy.heir);
+}
+
+void describe(Archive& field, vdisk::Shed& shed) { field("revision", shed.revision)("what", shed.what); }
+
+void describe(Archive& field, vdisk::Evacuation& evacuation) {
+    field("from", evacuation.from)("to", evacuation.to)("to_pool", evacuation.to_pool);
+    field("copy", evacuation.copy)("extents", evacuation.extents)("moved", evacuation.moved);
+}
+
+void describe(Archive& field, vdisk::Move& move) {
+    field("id", move.id)("chunks", move.chunks)("from", move.from)("to", move.to);
+    field("count", move.count)("cancelled", move.cancelled);
+}
+
+void describe(Archive& field, vdisk::Plan& plan) {
+    field("serial", plan.serial)("revision", plan.revision)("block_bytes", plan.block_bytes);
+    field("sectors", plan.sectors)("copies", plan.copies).sparse("region_sectors", plan.region_sectors);
+    field("sync_rate", plan.sync_rate)("migration_rate", plan.migration_rate);
+    field.sparse("migration_paused", plan.migration_paused).sparse("evacuations", plan.evacuations);
+    field.sparse("move", plan.move).sparse("shed", plan.shed);
+    field.sparse("incomplete", plan.incomplete).sparse("retired", plan.retired);
+}
+
+void describe(Archive& field, vdisk::FlashPlan& flash) {
+    field("serial", flash.serial)("source", flash.source)("target", flash.target)("group", flash.group);
+    field("grain_sectors", flash.grain_sectors)("rate", flash.rate)("clean_rate", flash.clean_rate);
+    field("incremental", flash.incremental)("autodelete", flash.autodelete)("bitmap", flash.bitmap);
+    field("phase", flash.phase)("prepared", flash.prepared)("run", flash.run);
+    field("previous_run", flash.previous_run)("base_run", flash.base_run)("spoiled", flash.spoiled);
+    field("refused", flash.refused)("restoring", flash.restoring)("anchor", flash.anchor);
+    field("parent_vdisk", flash.parent_vdisk)("parent_map", flash.parent_map)("start_time", flash.start_time);
+}
+
+void describe(Archive& field, FlashMap& map) { describe(field, static_cast<Object&>(map))("plan", map.plan); }
+
+void describe(Archive& field, FlashGroup& group) {
+    describe(field, static_cast<Object&>(group))("autodelete", group.autodelete);
+}
+
+// Before there were plans, a vdisk's record held the fields of its one thick copy.
+static vdisk::Plan read_sole_copy(Archive& field, uint64_t serial) {
+    vdisk::CopyPlan copy{.id = serial};
+    describe(field("pool", copy.pool)("image_mdisk", copy.image_mdisk), copy.placement);
+    return {.serial = serial,
+            .block_bytes = copy.placement.block_bytes,
+            .sectors = copy.placement.sectors,
+            .copies = {copy}};
+}
+
+void describe(Archive& field, Vdisk& vdisk) {
+    describe(field, static_cast<Object&>(vdisk))("uid", vdisk.uid)("cached", vdisk.cached);
+    field("weight", vdisk.weight)("corrupt", vdisk.corrupt);
+    if (field.lacks("plan"))
+        vdisk.plan = read_sole_copy(field, vdisk.serial);
+    else
+        field("plan", vdisk.plan);
+    field.sparse("snapshot_of", vdisk.snapshot_of).sparse("heirs", vdisk.heirs);
     field.optional("draining", vdisk.draining).optional("node", vdisk.node).optional("tenure", vdisk.tenure);
     field.optional("moving_to", vdisk.moving_to).optional("arrival_state", vdisk.arrival_state);
     if (vdisk.tenure == 0) vdisk.tenure = vdisk.serial;
@@ -71,6 +142,7 @@ void describe(Archive& field, Vdisk& vdisk) {
 void describe(Archive& field, Retiree& retiree) {
     describe(field, static_cast<Vdisk&>(retiree));
     field("keep_data", retiree.keep_data);
+    retiree.plan.retired = true;
 }
 
 void describe(Archive& field, scsi::HostPort& port) { field("protocol", port.protocol)("name", port.name); }
@@ -99,15 +171,19 @@ void describe(Archive& field, Event& event) {
 
 }  // namespace archive
 
+std::array<uint8_t, 16> new_uid() {
+    // NAA 6 and a locally administered company ID. The rest is random, so that not even a system that is
+    // restored from a backup gives one out twice.
+    std::array<uint8_t, 16> uid{0x60, 0x25, 0x35, 0x60};
+    SystemRandom().fill(std::as_writable_bytes(std::span(uid).subspan(4)));
+    return uid;
+}
+
 std::string uid_text(const Vdisk& vdisk) { return fmt::format("{:02X}", fmt::join(vdisk.uid, "")); }
 
-std::vector<uint64_t> mdisks_under(const Vdisk& vdisk) {
-    if (vdisk.image_mdisk != 0) return {vdisk.image_mdisk};
-    std::set<uint64_t> serials;
-    for (const vdisk::StripedRuns* runs : {&vdisk.placement.extents, &vdisk.placement.map_chunks})
-        for (const vdisk::StripedRun& run : *runs)
-            for (const auto& member : run.members) serials.insert(member.mdisk);
-    return {serials.begin(), serials.end()};
+bool Vdisk::has_image() const {
+    return std::ranges::any_of(plan.copies,
+                               [](const vdisk::CopyPlan& copy) { return copy.image_mdisk != 0; });
 }
 
 template <class T>
@@ -142,6 +218,8 @@ SVC_RECORD(System);
 SVC_RECORD(Mdisk);
 SVC_RECORD(Pool);
 SVC_RECORD(Vdisk);
+SVC_RECORD(FlashMap);
+SVC_RECORD(FlashGroup);
 SVC_RECORD(Host);
 SVC_RECORD(HostCluster);
 SVC_RECORD(Mapping);

@@ -11,7 +11,7 @@
 #include "drivers/scsi/server.h"
 #include "mgmt/group/record.h"
 #include "mgmt/store.h"
-#include "vdisk/placement.h"
+#include "vdisk/plan.h"
 
 namespace svc::mgmt {
 
@@ -70,23 +70,29 @@ struct Mdisk : Object {
     uint64_t pool = 0;
     backend::MdiskMode held_as = backend::MdiskMode::unmanaged;  // Its former mode, while it awaits release.
     uint64_t held_in = 0;                                        // And its former pool.
+    bool emptying = false;  // It gives out no space, and leaves its pool once nothing lies on it.
 };
 
 struct Pool : Object {
     static constexpr std::string_view kind = "pool";
     uint64_t extent_bytes = 0;
+    uint32_t warning = 0;  // The percentage in use at which an event is raised, or 0 for none.
 };
 
+// Its plan changes whenever its owner reports, so a copy of this record must not be kept across a wait and
+// then stored.
 struct Vdisk : Object {
     static constexpr std::string_view kind = "vdisk";
-    uint64_t bytes() const { return placement.sectors * sector_bytes; }
+    uint64_t bytes() const { return plan.sectors * sector_bytes; }
+    const vdisk::CopyPlan& primary() const { return plan.copies.front(); }
+    bool has_image() const;
     uint32_t io_group() const { return group::group_of(node); }
     bool may_be_dirty() const { return cached || draining; }
 
-    uint64_t pool = 0;
     std::array<uint8_t, 16> uid{};
-    uint64_t image_mdisk = 0;  // If it has one, its placement gives only its sizes.
-    vdisk::Placement placement;
+    vdisk::Plan plan;
+    uint64_t snapshot_of = 0;   // The vdisk that it was made as a snapshot of, which may have gone since.
+    std::vector<Object> heirs;  // The serials and names that copies will have once they are split off.
     bool cached = true;
     uint16_t weight = 100;
     bool corrupt = false;
@@ -102,6 +108,17 @@ struct Vdisk : Object {
 struct Retiree : Vdisk {
     static constexpr std::string_view kind = "retiree";
     bool keep_data = false;  // Its mdisk is to have every write first.
+};
+
+struct FlashMap : Object {
+    static constexpr std::string_view kind = "fcmap";
+    vdisk::FlashPlan plan;
+};
+
+// Its members are the mappings whose `group` is its serial.
+struct FlashGroup : Object {
+    static constexpr std::string_view kind = "fcconsistgrp";
+    bool autodelete = false;  // It goes with its last mapping.
 };
 
 struct Host : Object {
@@ -154,9 +171,8 @@ struct Event {
     std::string description;
 };
 
+std::array<uint8_t, 16> new_uid();
 std::string uid_text(const Vdisk& vdisk);
-// The serials of those that hold its data or maps.
-std::vector<uint64_t> mdisks_under(const Vdisk& vdisk);
 
 // These exist for each record above. A damaged record throws Error.
 template <class T>

@@ -8,6 +8,10 @@ std::vector<Object> RegistryBase::unused(size_t count) const {
     if (count > room())
         throw Refusal(Code::limit_reached, "A system may have at most {} {}s; remove one first", limit_,
                       noun_);
+    return unused_past_limit(count);
+}
+
+std::vector<Object> RegistryBase::unused_past_limit(size_t count) const {
     std::vector<Object> objects;
     auto gap = free_ids_.begin();
     uint32_t fresh = id_end_;

@@ -1,6 +1,7 @@
 // The objects of one kind, found by serial, id or name, each in no more than logarithmic time.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <string>
@@ -19,12 +20,14 @@ public:
         : noun_(noun), default_name_(default_name), limit_(limit) {}
 
     size_t size() const { return by_serial_.size(); }
-    size_t room() const { return limit_ - size(); }
+    size_t room() const { return limit_ - std::min(limit_, size()); }
     bool has_name(const std::string& name) const { return by_name_.contains(name); }
     bool contains(uint64_t serial) const { return by_serial_.contains(serial); }
 
     // The lowest free ids, with default names and no serials. Refuses to pass the limit.
     std::vector<Object> unused(size_t count) const;
+    // For objects that were promised earlier, and cannot be refused now.
+    std::vector<Object> unused_past_limit(size_t count) const;
     // Refuses a malformed name, or one that an object other than `owner` has.
     void check_name(const std::string& name, uint64_t owner = 0) const;
 

@@ -7,6 +7,7 @@
 
 #include "mgmt/home.h"
 #include "mgmt/readings.h"
+#include "vdisk/findings.h"
 
 namespace svc::mgmt {
 
@@ -42,6 +43,7 @@ struct VdiskFacts {
     uint64_t dirty_pages = 0;
     uint64_t read_hits = 0;
     uint64_t read_misses = 0;
+    vdisk::Facts layers;  // From its owner. Empty too if it is one thick copy, and nothing is under way.
 };
 
 struct VdiskReservations {

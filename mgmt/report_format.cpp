@@ -14,10 +14,20 @@ void describe(Archive& field, Question& question) {
     field("topic", question.topic)("subject", question.subject).optional("from", question.from);
 }
 
-// The keys are short so that 10,000 fit in one answer.
+// These three are terse so that 10,000 fit in one answer.
+void describe(Archive& field, vdisk::CopyFacts& copy) {
+    field.row(copy.id, copy.online, copy.in_sync, copy.progress, copy.used_sectors);
+}
+
+void describe(Archive& field, vdisk::FlashFacts& flash) {
+    field.row(flash.serial, flash.ready, flash.progress, flash.clean_progress, flash.difference);
+}
+
 void describe(Archive& field, VdiskFacts& facts) {
     field("s", facts.serial)("o", facts.owner)("u", facts.online)("c", facts.has_write_cache);
-    field("d", facts.dirty_pages)("h", facts.read_hits)("m", facts.read_misses);
+    field.sparse("d", facts.dirty_pages).sparse("h", facts.read_hits).sparse("m", facts.read_misses);
+    field.sparse("l", facts.layers.copies).sparse("f", facts.layers.flashes);
+    field.sparse("p", facts.layers.move_progress);
 }
 
 void describe(Archive& field, scsi::Registrant& registrant) {

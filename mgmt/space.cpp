@@ -20,37 +20,28 @@ vdisk::MdiskLayout layout_of(const backend::MdiskRecord& disk) {
 }
 
 void Space::apply(const Changes& changes) {
+    const vdisk::Update update = changes.plans();
+    books_.take_out(update);
     // A retiree may outlast its pool, whose mdisks then wait for it whole.
     for (const Change<Pool>& change : changes.pools)
-        if (!change.after) pools_.erase(change.before->serial);
-    const auto release = [this](const auto& vdisks) {
-        for (const auto& [before, after] : vdisks)
-            if (before && pools_.contains(before->pool)) pools_.at(before->pool).release(before->placement);
-    };
-    release(changes.vdisks);
-    release(changes.retirees);
+        if (!change.after) books_.remove_pool(change.before->serial);
     for (const Change<Mdisk>& change : changes.mdisks)
         if (is_managed(change.before) && !stays_put(change)) remove_mdisk(*change.before);
 
     for (const auto& [before, after] : changes.pools)
-        if (!before) pools_.emplace(after->serial, after->extent_bytes / sector_bytes);
+        if (!before) books_.add_pool(after->serial, after->extent_bytes / sector_bytes);
     for (const Change<Mdisk>& change : changes.mdisks)
         if (is_managed(change.after) && !stays_put(change)) add_mdisk(*change.after);
-    const auto claim = [this](const auto& vdisks) {
-        for (const auto& [before, after] : vdisks)
-            if (after && pools_.contains(after->pool)) pools_.at(after->pool).claim(after->placement);
-    };
-    claim(changes.vdisks);
-    claim(changes.retirees);
+    books_.put_in(update);
 }
 
 void Space::add_mdisk(const Mdisk& mdisk) {
-    pools_.at(mdisk.pool).add_mdisk(mdisk.serial, layout_of(mdisk.disk));
+    books_.add_mdisk(mdisk.pool, mdisk.serial, layout_of(mdisk.disk));
     extents_ += layout_of(mdisk.disk).extents;
 }
 
 void Space::remove_mdisk(const Mdisk& mdisk) {
-    if (pools_.contains(mdisk.pool)) pools_.at(mdisk.pool).remove_mdisk(mdisk.serial);
+    books_.remove_mdisk(mdisk.serial);
     extents_ -= layout_of(mdisk.disk).extents;
 }
 
@@ -59,7 +50,7 @@ MdiskSpace Space::of(const Mdisk& mdisk) const {
     if (disk.mode == backend::MdiskMode::unmanaged) return {};
     if (disk.mode == backend::MdiskMode::image) return {.capacity = disk.sectors * sector_bytes};
     return {.capacity = layout_of(disk).extents * disk.extent_bytes,
-            .free = pools_.at(mdisk.pool).free_extents(mdisk.serial) * disk.extent_bytes};
+            .free = books_.allocator(mdisk.pool).free_extents(mdisk.serial) * disk.extent_bytes};
 }
 
 }  // namespace svc::mgmt

@@ -1,10 +1,8 @@
-// The free space of every pool, which follows from the configuration: what neither a vdisk nor a retiree has.
+// The free space of every pool, which follows from the configuration: what no plan holds.
 #pragma once
 
-#include <map>
-
 #include "mgmt/configuration.h"
-#include "vdisk/allocator.h"
+#include "vdisk/books.h"
 
 namespace svc::mgmt {
 
@@ -23,7 +21,8 @@ class Space {
 public:
     void apply(const Changes& changes);
 
-    const vdisk::Allocator& allocator(uint64_t pool) const { return pools_.at(pool); }
+    const vdisk::Books& books() const { return books_; }
+    vdisk::Books& books() { return books_; }
     MdiskSpace of(const Mdisk& mdisk) const;
     uint64_t extents() const { return extents_; }
 
@@ -31,7 +30,7 @@ private:
     void remove_mdisk(const Mdisk& mdisk);
     void add_mdisk(const Mdisk& mdisk);
 
-    std::map<uint64_t, vdisk::Allocator> pools_;
+    vdisk::Books books_;
     uint64_t extents_ = 0;
 };
 

@@ -13,10 +13,10 @@
 namespace svc::mgmt {
 namespace {
 
-// Of the table and of every record in it.
-constexpr int single_format = 1;
-// The same table with a membership record, so that releases without clusters refuse it.
-constexpr int cluster_format = 2;
+// Of the table and of every record in it. A database with a membership record has the even number. Formats 1
+// and 2 have the same table, and vdisk records without plans, which are converted as they are read.
+constexpr int single_format = 3;
+constexpr int cluster_format = 4;
 
 // SQLite checks its own structure, but would not notice a wrong digit in an extent's address.
 uint32_t checksum(std::string_view record) { return crc32c(std::as_bytes(std::span(record))); }
@@ -42,7 +42,8 @@ public:
         if (version > cluster_format)
             throw Error("{} has format {}, and this svcnode reads only up to {}; run the newer svcnode",
                         path_, version, cluster_format);
-        if (version == cluster_format && !clustered)
+        const bool is_members = version != 0 && version % 2 == 0;
+        if (is_members && !clustered)
             throw Error(
                 "{} belongs to a node of a cluster, which would destroy data if it ran by itself; put "
                 "cluster.etcd back in the configuration file, or give a new system an empty state_dir",
@@ -51,6 +52,7 @@ public:
             throw Error("{} is damaged ({}); restore it from a backup", path_, verdict);
         execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
         if (version == 0) create_table();
+        if (version != 0 && version < single_format) set_format(is_members);
     }
 
     std::vector<std::string> load(std::string_view kind) override {
@@ -89,9 +91,7 @@ public:
                     check(sqlite3_bind_int64(statement.get(), 4, checksum(*change.record)));
                 }
                 step(statement);
-                if (change.kind == membership_kind)
-                    execute(fmt::format("PRAGMA user_version = {}",
-                                        change.record ? cluster_format : single_format));
+                if (change.kind == membership_kind) set_format(change.record.has_value());
             }
             execute("COMMIT");
         } catch (const Error&) {
@@ -102,6 +102,10 @@ public:
 
 private:
     using Statement = std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>;
+
+    void set_format(bool is_members) {
+        execute(fmt::format("PRAGMA user_version = {}", is_members ? cluster_format : single_format));
+    }
 
     void create_table() {
         execute(fmt::format(R"sql(BEGIN;

@@ -38,13 +38,13 @@ void Storage::remove_from_pool(uint64_t pool, uint64_t mdisk) {
 
 Storage::Lower Storage::add_vdisk(const Vdisk& vdisk, uint32_t home) {
     Stack& stack = stacks_[vdisk.serial];
-    stack.mdisks = mdisks_under(vdisk);
+    stack.mdisks = vdisk.plan.mdisks();
     Lower lower;
-    if (vdisk.image_mdisk != 0) {
-        lower.device = &backend_.device(vdisk.image_mdisk);
+    if (vdisk.primary().image_mdisk != 0) {
+        lower.device = &backend_.device(vdisk.primary().image_mdisk);
     } else {
-        stack.managed = std::make_unique<vdisk::ManagedDisk>(*groups_.at(vdisk.pool).mdisks, vdisk.serial,
-                                                             vdisk.placement);
+        stack.managed = std::make_unique<vdisk::ManagedDisk>(*groups_.at(vdisk.primary().pool).mdisks,
+                                                             vdisk.serial, vdisk.primary().placement);
         lower.device = &stack.managed->device();
         lower.forget_maps = [&managed = *stack.managed](Callback done) { managed.forget(done); };
     }
@@ -56,9 +56,9 @@ Storage::Lower Storage::add_vdisk(const Vdisk& vdisk, uint32_t home) {
 
 void Storage::grow(const Vdisk& vdisk) {
     Stack& stack = stacks_.at(vdisk.serial);
-    if (!stack.managed || stack.managed->device().sectors() == vdisk.placement.sectors) return;
-    stack.mdisks = mdisks_under(vdisk);
-    stack.managed->grow(vdisk.placement);
+    if (!stack.managed || stack.managed->device().sectors() == vdisk.plan.sectors) return;
+    stack.mdisks = vdisk.plan.mdisks();
+    stack.managed->grow(vdisk.primary().placement);
     if (stack.bridge) stack.bridge->refresh();
 }
 

@@ -18,14 +18,14 @@ void Volumes::open_mirrored(cache::CacheMemory& memory, Link& link) {
 
 group::VdiskConfig Volumes::add(const Vdisk& vdisk, Storage::Lower lower) {
     cache::Volume& volume = cache_->add_volume(*lower.device, {.serial = vdisk.serial,
-                                                               .pool = vdisk.pool,
+                                                               .pool = vdisk.primary().pool,
                                                                .cached = vdisk.cached,
                                                                .weight = vdisk.weight,
                                                                .corrupt = vdisk.corrupt});
     entries_[vdisk.serial].volume = &volume;
     return {.disk = {.serial = vdisk.serial,
                      .uid = vdisk.uid,
-                     .block_bytes = vdisk.placement.block_bytes,
+                     .block_bytes = vdisk.plan.block_bytes,
                      .device = &volume,
                      .buffers = &volume.buffers(),
                      .saved_state = vdisk.arrival_state},

@@ -240,6 +240,7 @@ void check_lock(Job& job) {
 }
 
 Mdisk as_unmanaged(Mdisk mdisk) {
+    mdisk.emptying = false;
     mdisk.held_in = std::exchange(mdisk.pool, 0);
     mdisk.held_as = std::exchange(mdisk.disk.mode, MdiskMode::unmanaged);
     return mdisk;

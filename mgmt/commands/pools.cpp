@@ -123,7 +123,7 @@ Reply rmmdisk(Job& job, const Arguments& arguments) {
                           "see lsnode",
                           mdisk.name);
         if (mdisk.disk.mode == backend::MdiskMode::image ||
-            job.space().allocator(pool.serial).in_use(mdisk.serial))
+            job.space().books().allocator(pool.serial).in_use(mdisk.serial))
             throw Refusal(
                 Code::pool_in_use,
                 "The mdisk {0} holds vdisks' data, which this release cannot move; remove the vdisks that "
@@ -148,7 +148,7 @@ Reply rmmdiskgrp(Job& job, const Arguments& arguments) {
     Transaction transaction;
     std::vector<Vdisk> vdisks;
     for (const Vdisk* vdisk : job.config.vdisks_of(pool)) {
-        if (vdisk->image_mdisk != 0)
+        if (vdisk->primary().image_mdisk != 0)
             throw Refusal(Code::pool_in_use,
                           "The pool {} has the image-mode vdisk {}; hand that back with rmvdisk first",
                           pool.name, vdisk->name);

@@ -116,10 +116,10 @@ Reply rmvdisk(Job& job, const Arguments& arguments) {
     const bool discard = arguments.has("discardimage");
     if (discard && discard_retiree(job, arguments.object())) return {};
     Vdisk vdisk = job.take(job.config.vdisks.named(arguments.object()));
-    job.use(job.config.pools.at(vdisk.pool));
+    job.use(job.config.pools.at(vdisk.primary().pool));
     check_unmapped(job, vdisk, arguments);
-    if (vdisk.image_mdisk != 0) job.take(job.config.mdisks.at(vdisk.image_mdisk));
-    const bool keep_data = vdisk.image_mdisk != 0 && !discard;
+    if (vdisk.primary().image_mdisk != 0) job.take(job.config.mdisks.at(vdisk.primary().image_mdisk));
+    const bool keep_data = vdisk.primary().image_mdisk != 0 && !discard;
     if (keep_data) {
         check_whole(vdisk);
         if (const auto failure = drain_ahead(job, vdisk))
@@ -134,7 +134,8 @@ Reply rmvdisk(Job& job, const Arguments& arguments) {
     }
     Transaction transaction;
     retire_vdisk(transaction, job.config, vdisk, keep_data);
-    if (vdisk.image_mdisk != 0) transaction.put(as_unmanaged(job.config.mdisks.at(vdisk.image_mdisk)));
+    if (vdisk.primary().image_mdisk != 0)
+        transaction.put(as_unmanaged(job.config.mdisks.at(vdisk.primary().image_mdisk)));
     job.commit(transaction);
     if (!await_release(job, {vdisk}) && keep_data)
         throw Error(

@@ -8,7 +8,7 @@ namespace {
 
 struct VdiskView {
     std::string_view status() const { return facts.online ? "online" : "offline"; }
-    std::string_view type() const { return vdisk->image_mdisk != 0 ? "image" : "striped"; }
+    std::string_view type() const { return vdisk->primary().image_mdisk != 0 ? "image" : "striped"; }
     std::string_view fast_write_state() const {
         if (vdisk->corrupt) return "corrupt";
         if (facts.serial == 0) return vdisk->may_be_dirty() && !group_drained ? "not_empty" : "empty";
@@ -57,13 +57,13 @@ void add_vdisk_details(Row& row, const VdiskView& view, const Throttle* throttle
     const Vdisk& vdisk = *view.vdisk;
     row.add("preferred_node_id", vdisk.node)
         .add("owner_node_id", view.facts.owner != 0 ? std::to_string(view.facts.owner) : "")
-        .add("formatted", yes_no(vdisk.image_mdisk == 0))
+        .add("formatted", yes_no(vdisk.primary().image_mdisk == 0))
         .add("cache", vdisk.cached ? "readwrite" : "none")
         .add("sync_rate", "");
     add_throttle_fields(row, throttle);
     row.add("volume_group_name", "")
         .add("cloud_backup_enabled", "no")
-        .add("block_size", vdisk.placement.block_bytes)
+        .add("block_size", vdisk.plan.block_bytes)
         .add("weight", vdisk.weight)
         .add_capacity("dirty_capacity", view.facts.dirty_pages * page_bytes)
         .add("read_hits", view.facts.read_hits)
@@ -123,22 +123,23 @@ Reply lsvdisk(Job& job, const Arguments& arguments) {
     std::vector<Row> rows;
     for (const Vdisk* vdisk : chosen(job.config.vdisks, arguments)) {
         const VdiskView view{vdisk, facts[vdisk->serial], drained.contains(vdisk->io_group())};
-        const Pool& pool = job.config.pools.at(view.vdisk->pool);
+        const Pool& pool = job.config.pools.at(view.vdisk->primary().pool);
         rows.push_back(vdisk_row(view, pool));
         if (!wants_details(arguments)) continue;
         add_vdisk_details(rows.back(), view, job.config.throttle_of(vdisk->serial));
-        rows.push_back(copy_row(view, pool, job.config.mdisks.find(view.vdisk->image_mdisk)));
+        rows.push_back(copy_row(view, pool, job.config.mdisks.find(view.vdisk->primary().image_mdisk)));
     }
     return listing(arguments, std::move(rows));
 }
 
 // By mdisk serial. One that has only some of the vdisk's maps is there with 0.
 std::map<uint64_t, uint64_t> count_extents(const Vdisk& vdisk, const Pool& pool) {
-    if (vdisk.image_mdisk != 0) return {{vdisk.image_mdisk, divide_up(vdisk.bytes(), pool.extent_bytes)}};
+    if (vdisk.primary().image_mdisk != 0)
+        return {{vdisk.primary().image_mdisk, divide_up(vdisk.bytes(), pool.extent_bytes)}};
     std::map<uint64_t, uint64_t> counts;
-    for (const vdisk::StripedRun& run : vdisk.placement.extents)
+    for (const vdisk::StripedRun& run : vdisk.primary().placement.extents)
         for (const auto& member : run.members) counts[member.mdisk] += run.rows;
-    for (const vdisk::StripedRun& run : vdisk.placement.map_chunks)
+    for (const vdisk::StripedRun& run : vdisk.primary().placement.map_chunks)
         for (const auto& member : run.members) counts.try_emplace(member.mdisk, 0);
     return counts;
 }
@@ -146,7 +147,8 @@ std::map<uint64_t, uint64_t> count_extents(const Vdisk& vdisk, const Pool& pool)
 Reply lsvdiskextent(Job& job, const Arguments& arguments) {
     std::vector<Row> rows;
     for (const Vdisk* vdisk : chosen(job.config.vdisks, arguments)) {
-        for (const auto& [serial, count] : count_extents(*vdisk, job.config.pools.at(vdisk->pool))) {
+        for (const auto& [serial, count] :
+             count_extents(*vdisk, job.config.pools.at(vdisk->primary().pool))) {
             const Mdisk& mdisk = job.config.mdisks.at(serial);
             rows.emplace_back()
                 .add("id", mdisk.id)

@@ -15,14 +15,6 @@ constexpr uint64_t max_weight = 10'000;
 constexpr std::chrono::minutes drain_patience{5};
 constexpr std::chrono::seconds recovery_patience{30};
 
-std::array<uint8_t, 16> new_uid() {
-    // NAA 6 and a locally administered company ID. The rest is random, so that not even a system that is
-    // restored from a backup gives one out twice.
-    std::array<uint8_t, 16> uid{0x60, 0x25, 0x35, 0x60};
-    SystemRandom().fill(std::as_writable_bytes(std::span(uid).subspan(4)));
-    return uid;
-}
-
 void apply_weight(Vdisk& vdisk, const Arguments& arguments) {
     if (arguments.has("weight"))
         vdisk.weight = static_cast<uint16_t>(arguments.number("weight", 1, max_weight));
@@ -31,9 +23,9 @@ void apply_weight(Vdisk& vdisk, const Arguments& arguments) {
 void check_size(const Vdisk& vdisk, uint64_t added_bytes) {
     if (added_bytes > max_vdisk_bytes - vdisk.bytes())
         throw Refusal(Code::limit_reached, "A vdisk may have at most {} TiB", max_vdisk_bytes / tib);
-    if (added_bytes % vdisk.placement.block_bytes != 0)
+    if (added_bytes % vdisk.plan.block_bytes != 0)
         throw Refusal(Code::invalid_value, "{} bytes are not a whole number of the vdisk's {}-byte blocks",
-                      added_bytes, vdisk.placement.block_bytes);
+                      added_bytes, vdisk.plan.block_bytes);
 }
 
 // Those of -mdisk, or else the pool's managed ones that can be reached.
@@ -63,20 +55,23 @@ std::vector<uint64_t> source_mdisks(Job& job, const Pool& pool, const Arguments&
 vdisk::Placement plan_growth(Job& job, const Vdisk& vdisk, const Arguments& arguments) {
     const uint64_t bytes = arguments.size();
     check_size(vdisk, bytes);
-    const Pool& pool = job.config.pools.at(vdisk.pool);
+    const Pool& pool = job.config.pools.at(vdisk.primary().pool);
     const std::vector<uint64_t> mdisks = source_mdisks(job, pool, arguments);
     try {
         return job.space()
+            .books()
             .allocator(pool.serial)
-            .plan(vdisk.placement, (vdisk.bytes() + bytes) / sector_bytes, mdisks);
+            .plan(vdisk.primary().placement, (vdisk.bytes() + bytes) / sector_bytes, mdisks);
     } catch (const Error& error) {
         throw Refusal(Code::no_space, "In the pool {}, {}", pool.name, error.what());
     }
 }
 
 void make_striped(Job& job, Vdisk& vdisk, const Arguments& arguments) {
-    vdisk.placement.stamp = SystemRandom().next() | 1;
-    vdisk.placement = plan_growth(job, vdisk, arguments);
+    vdisk::Placement& placement = vdisk.plan.copies.front().placement;
+    placement = {.stamp = SystemRandom().next() | 1, .block_bytes = vdisk.plan.block_bytes};
+    placement = plan_growth(job, vdisk, arguments);
+    vdisk.plan.sectors = placement.sectors;
     job.commit(Transaction().put(vdisk));
 }
 
@@ -87,16 +82,19 @@ void make_image(Job& job, Vdisk& vdisk, const Arguments& arguments) {
     if (arguments.has("size") && arguments.size() != bytes)
         throw Refusal(Code::conflicting_options,
                       "An image-mode vdisk has its mdisk's size, {} bytes; leave out -size", bytes);
-    if (!arguments.has("blocksize")) vdisk.placement.block_bytes = status.block_bytes;
+    if (!arguments.has("blocksize")) vdisk.plan.block_bytes = status.block_bytes;
     check_size(vdisk, bytes);
     check_lock(job);
     job.with_back_end([&](backend::Backend& back_end) { mdisk.disk = back_end.import_image(mdisk.serial); });
     try {
         // Other vdisks may have been made during the wait.
         static_cast<Object&>(vdisk) = job.new_object(job.config.vdisks, arguments);
-        vdisk.image_mdisk = mdisk.serial;
-        vdisk.placement.sectors = mdisk.disk.sectors;
-        mdisk.pool = vdisk.pool;
+        vdisk.plan.serial = vdisk.serial;
+        vdisk.plan.sectors = mdisk.disk.sectors;
+        vdisk.plan.copies.front().image_mdisk = mdisk.serial;
+        vdisk.plan.copies.front().placement = {.block_bytes = vdisk.plan.block_bytes,
+                                               .sectors = vdisk.plan.sectors};
+        mdisk.pool = vdisk.primary().pool;
         job.commit(Transaction().put(mdisk).put(vdisk));
     } catch (const Error&) {
         release(job, {as_unmanaged(mdisk)});
@@ -107,9 +105,10 @@ void make_image(Job& job, Vdisk& vdisk, const Arguments& arguments) {
 Reply mkvdisk(Job& job, const Arguments& arguments) {
     const uint32_t node = choose_node(job, arguments);
     const Pool& pool = job.use(job.config.pools.named(arguments.text("mdiskgrp")));
-    Vdisk vdisk{job.new_object(job.config.vdisks, arguments), pool.serial, new_uid()};
+    Vdisk vdisk{job.new_object(job.config.vdisks, arguments), new_uid()};
+    vdisk.plan = {.serial = vdisk.serial, .copies = {{.id = job.new_serial(), .pool = pool.serial}}};
     vdisk.node = node;
-    vdisk.placement.block_bytes = arguments.text_or("blocksize", "512") == "4096" ? 4096 : 512;
+    vdisk.plan.block_bytes = arguments.text_or("blocksize", "512") == "4096" ? 4096 : 512;
     vdisk.cached = arguments.text_or("cache", "readwrite") == "readwrite";
     apply_weight(vdisk, arguments);
     (arguments.text_or("vtype", "striped") == "image" ? make_image : make_striped)(job, vdisk, arguments);
@@ -118,11 +117,12 @@ Reply mkvdisk(Job& job, const Arguments& arguments) {
 
 Reply expandvdisksize(Job& job, const Arguments& arguments) {
     Vdisk vdisk = job.take(job.config.vdisks.named(arguments.object()));
-    job.use(job.config.pools.at(vdisk.pool));
-    if (vdisk.image_mdisk != 0)
+    job.use(job.config.pools.at(vdisk.primary().pool));
+    if (vdisk.primary().image_mdisk != 0)
         throw Refusal(Code::unsuitable_object, "The vdisk {} is in image mode, so it has its mdisk's size",
                       vdisk.name);
-    vdisk.placement = plan_growth(job, vdisk, arguments);
+    vdisk.plan.copies.front().placement = plan_growth(job, vdisk, arguments);
+    vdisk.plan.sectors = vdisk.primary().placement.sectors;
     job.commit(Transaction().put(vdisk));
     return {};
 }
