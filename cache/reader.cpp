@@ -67,21 +67,23 @@ void Reader::advance(BlockIo& read, bool has_transfer) {
     fill_ended_.sched_wait(read.wait, [this, &read] { advance(read, false); });
 }
 
-SectorMask Reader::missing(const Page& page) const {
-    return mask_within(page.index, 0, backing_.device.sectors()) & ~page.valid;
+SectorMask Reader::missing(const Page& page, const BlockIo& read) const {
+    // A vdisk that has just shrunk still serves the reads that it had accepted.
+    return mask_within(page.index, 0, std::max(backing_.device.sectors(), read.end())) & ~page.valid;
 }
 
 void Reader::start_fill(BlockIo& read, uint32_t first) {
     // Only into sectors that are not valid: nobody else reads or destages those.
     Page& start = table_.page_at(read.data.pages[first]);
-    const SectorRun head = first_run(missing(start));
+    const SectorRun head = first_run(missing(start, read));
     start.flags.filling = true;
     uint32_t end = head.end();
     for (uint32_t i = first + 1; i < read.data.page_count() && end == (i - first) * page_sectors; ++i) {
         Page& page = table_.page_at(read.data.pages[i]);
-        if (page.flags.filling || (missing(page) & 1) == 0 || i - first == max_io_bytes / page_bytes) break;
+        if (page.flags.filling || (missing(page, read) & 1) == 0 || i - first == max_io_bytes / page_bytes)
+            break;
         page.flags.filling = true;
-        end += first_run(missing(page)).count;
+        end += first_run(missing(page, read)).count;
     }
 
     BlockIo& fill = transfers_.take();

@@ -25,7 +25,7 @@ private:
     void advance(BlockIo& read, bool has_transfer);
     void start_fill(BlockIo& read, uint32_t first);
     void on_filled(BlockIo& read, BlockIo& fill);
-    SectorMask missing(const Page& page) const;
+    SectorMask missing(const Page& page, const BlockIo& read) const;
 
     const Backing& backing_;
     PageTable& table_;

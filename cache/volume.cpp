@@ -52,7 +52,8 @@ void Volume::admit(BlockIo& io) {
         if (policy_.power_protected && in_write_back()) return finish(io, Status::ok);
         return write_back_.make_all_stable(io, io.done);
     }
-    ASSERT(io.sectors > 0 && io.operation != Operation::discard);
+    if (holds_ > 0) return held_.push_back(io);
+    ASSERT(io.sectors > 0 && io.operation != Operation::discard && io.operation != Operation::reserve);
     // A query has its range destaged first, so it is kept short.
     constexpr uint64_t max_query_sectors = (64 << 20) / sector_bytes;
     if (io.operation == Operation::query && dirty_pages() + pending_writes_ > 0)
@@ -63,7 +64,7 @@ void Volume::admit(BlockIo& io) {
 
 bool Volume::in_write_back() const {
     // While destage fails, a write that we acknowledged could only add to what is stranded.
-    return cached_ && policy_.write_back && !write_through_ && !write_back_.failing();
+    return cached_ && policy_.write_back && !write_through_ && !prepared_ && !write_back_.failing();
 }
 
 bool Volume::stays_in_cache(const BlockIo& io) const {

@@ -70,6 +70,15 @@ public:
     // Turning the cache off drains it first, and changes nothing if that fails.
     void set_cached(bool cached, Done done);
 
+    // New reads and changes wait from now on. `done(ok)`: the others have ended, and neither cache has a
+    // dirty page. It fails if the volume is corrupt, idle or standing down, but needs no back end if all is
+    // clean.
+    void hold(Done done);
+    // One follows each hold, however that ended. `forget_pages`: the back end's contents have changed.
+    void release(bool forget_pages);
+    // Writes go through to the back end, so that a hold finds little to destage.
+    void set_prepared(bool prepared);
+
     // In a pair, a volume serves only between these two, and is idle otherwise: requests fail as offline.
     // Adopts the vdisk's copies as dirty pages.
     void take_over();
@@ -91,10 +100,15 @@ private:
     Control& begin_control(Done done);
     void lock_all(Done done, CallbackOf<Control&> locked);
     void end_control(Control& control, Status status);
+    void report(Control& control, Status status);
+    void refuse_requests();
     void close(Done done);
 
     void make_stable(Control& control, CallbackOf<Control&> then);
     void discard(Control& control, CallbackOf<Control&> then);
+    void end_hold(Control& control);
+    void admit_held();
+    void forget_clean_pages();
     void disown_pages();
     void fall_idle(Control& control);
 
@@ -124,6 +138,7 @@ private:
     Reader reader_;
     StreamDetector streams_;
     List<BlockIo> arrivals_;
+    List<BlockIo> held_;
     WaitEntry admission_;
     RangeLock lock_;  // By page.
     std::list<Control> controls_;
@@ -131,7 +146,9 @@ private:
     bool corrupt_;
     bool owned_;
     uint32_t standing_down_ = 0;
+    uint32_t holds_ = 0;
     bool write_through_ = false;
+    bool prepared_ = false;
     uint32_t pending_writes_ = 0;  // In the outbox.
     bool has_pages_ = false;       // Spares the search for pages in a vdisk that has never had any.
     uint64_t read_hits_ = 0;

@@ -27,12 +27,14 @@ void Volume::lock_all(Done done, CallbackOf<Control&> locked) {
 }
 
 void Volume::end_control(Control& control, Status status) {
-    control.io.done = [this, &control, status] {
-        const Done done = std::move(control.done);  // It may destroy the volume.
-        controls_.erase(control.self);
-        done(status);
-    };
+    control.io.done = [this, &control, status] { report(control, status); };
     finish(control.io, status);
+}
+
+void Volume::report(Control& control, Status status) {
+    const Done done = std::move(control.done);  // It may destroy the volume.
+    controls_.erase(control.self);
+    done(status);
 }
 
 void Volume::make_stable(Control& control, CallbackOf<Control&> then) {
@@ -79,13 +81,71 @@ void Volume::set_cached(bool cached, Done done) {
     });
 }
 
+void Volume::hold(Done done) {
+    // The lock only waits out what was admitted before.
+    lock_all(std::move(done), [this](Control& locked) {
+        if (corrupt_) return end_control(locked, Status::offline);
+        make_stable(locked, [this](Control& control) {
+            if (control.io.status != Status::ok) return end_control(control, control.io.status);
+            after_releases(control.io, [this, &control] { end_hold(control); });
+        });
+    });
+    ++holds_;
+}
+
+void Volume::end_hold(Control& control) {
+    // From the run queue, so that nothing can happen between this check and `done`.
+    control.io.done = [this, &control] {
+        const bool stands = holds_ > 0 && owned_ && standing_down_ == 0;
+        report(control, stands ? Status::ok : Status::offline);
+    };
+    finish(control.io, Status::ok);
+}
+
+void Volume::release(bool forget_pages) {
+    if (forget_pages) forget_clean_pages();
+    if (holds_ > 0 && --holds_ == 0) admit_held();
+}
+
+void Volume::admit_held() {
+    List<BlockIo> held;
+    held.splice_back(held_);
+    while (!held.empty()) {
+        BlockIo& io = held.pop_front();
+        // The vdisk may have shrunk meanwhile.
+        io.end() > sectors() ? finish(io, Status::failed) : admit(io);
+    }
+}
+
+void Volume::forget_clean_pages() {
+    // A fill that is under way ends in a page that can no longer be found.
+    if (dirty_pages() == 0) return disown_pages();
+    PageTable& table = backing_.table;
+    table.for_each_in(backing_.key, 0, every_page, [&table](Page& page) {
+        if (page.dirty == 0) table.remove(page);
+    });
+}
+
+void Volume::set_prepared(bool prepared) {
+    admit_arrivals();
+    prepared_ = prepared;
+    write_back_.set_hurried(prepared_ || write_through_);
+}
+
 void Volume::disown_pages() {
     ASSERT(dirty_pages() == 0);
     backing_.key = backing_.table.new_key();
     has_pages_ = false;
 }
 
+void Volume::refuse_requests() {
+    admit_arrivals();
+    ++standing_down_;
+    admit_held();
+}
+
 void Volume::close(Done done) {
+    refuse_requests();
     lock_all(std::move(done), [this](Control& locked) {
         discard(locked, [this](Control& control) { end_control(control, Status::ok); });
     });
@@ -104,13 +164,12 @@ void Volume::take_over() {
 
 void Volume::set_write_through(bool on) {
     write_through_ = on;
-    write_back_.set_hurried(on);
+    write_back_.set_hurried(prepared_ || write_through_);
 }
 
 void Volume::stand_down(bool discard_dirty, Done done) {
     ASSERT(mirror_ != nullptr);
-    admit_arrivals();
-    ++standing_down_;
+    refuse_requests();
     lock_all(std::move(done), [this, discard_dirty](Control& locked) {
         const auto emptied = [this](Control& control) {
             if (control.io.status == Status::ok)

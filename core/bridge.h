@@ -20,6 +20,7 @@ private:
 
     void carry(BlockIo& io, BlockDevice& device);
     void submit_twin(BlockIo& io, BlockDevice& device);
+    void answer(BlockIo& io, Status status);
 
     Courier& there_;
     Courier& back_;
@@ -31,10 +32,7 @@ private:
 class Bridge final : public BlockDevice {
 public:
     // On the far shard, as is `refresh`. The rest is for the near one.
-    Bridge(Causeway& causeway, BlockDevice& device)
-        : causeway_(causeway), device_(device), max_atomic_sectors_(device.max_atomic_sectors()) {
-        refresh();
-    }
+    Bridge(Causeway& causeway, BlockDevice& device) : causeway_(causeway), device_(device) { refresh(); }
 
     // Call it whenever the device's answers to the questions below may have changed.
     void refresh();
@@ -44,14 +42,19 @@ public:
     bool online() const override { return online_; }
     uint32_t max_atomic_sectors() const override { return max_atomic_sectors_; }
     uint32_t unmap_granularity_sectors() const override { return unmap_granularity_sectors_; }
+    bool is_sparse() const override { return sparse_; }
+    Reserved reserve(uint64_t /*sector*/, uint64_t /*sectors*/, PageSpan /*data*/) override {
+        return sparse_ ? Reserved::must_wait : Reserved::unneeded;
+    }
 
 private:
     Causeway& causeway_;
     BlockDevice& device_;
-    const uint32_t max_atomic_sectors_;
+    std::atomic<uint32_t> max_atomic_sectors_ = 0;
     std::atomic<uint64_t> sectors_ = 0;
     std::atomic<uint32_t> unmap_granularity_sectors_ = 0;
     std::atomic<bool> online_ = false;
+    std::atomic<bool> sparse_ = false;
 };
 
 }  // namespace svc

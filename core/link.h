@@ -16,7 +16,7 @@ namespace svc {
 class Link {
 public:
     // Of all that partners say to each other, on any topic.
-    static constexpr uint32_t protocol_version = 1;
+    static constexpr uint32_t protocol_version = 2;
     static constexpr uint32_t max_header_bytes = 4096;
     static constexpr uint32_t max_data_bytes = 64 << 10;
 

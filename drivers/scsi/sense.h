@@ -31,6 +31,7 @@ inline constexpr Sense none{};
 inline constexpr Sense manual_intervention_required{0x2, 0x0403};
 // Linux tries another path at once, and remembers nothing of it.
 inline constexpr Sense port_unavailable{0x2, 0x040c};
+inline constexpr Sense space_allocation_in_progress{0x2, 0x0414};
 inline constexpr Sense unrecovered_read_error{0x3, 0x1100};
 // For writes. Linux takes WRITE ERROR for a fault of the path, and would fail them all in turn.
 inline constexpr Sense record_not_found{0x3, 0x1401};

@@ -54,6 +54,11 @@ void Member::remove_vdisk(uint64_t serial, std::function<void()> done) {
     parts_->ownership->remove(serial, std::move(done));
 }
 
+std::vector<std::byte> Member::marks_of(uint64_t serial) const { return parts_->states.marks_of(serial); }
+void Member::save_marks(uint64_t serial, std::vector<std::byte> marks, CallbackOf<bool> done) {
+    parts_->states.save_marks(serial, std::move(marks), done);
+}
+
 void Member::hand_over(std::function<void()> done) { parts_->membership->hand_over(std::move(done)); }
 void Member::leave(std::function<void(bool)> done) { parts_->membership->leave(std::move(done)); }
 

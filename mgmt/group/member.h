@@ -15,6 +15,7 @@
 #include "drivers/scsi/server.h"
 #include "mgmt/group/arbiter.h"
 #include "mgmt/group/environment.h"
+#include "vdisk/custody.h"
 
 namespace svc::cache {
 class Cache;
@@ -37,7 +38,8 @@ struct Surroundings {
     Arbiter& arbiter;
     Environment& environment;
     cache::Cache& cache;  // Made for a pair. The member recovers it.
-    // This node's own disk, by tenure. An empty state erases. Saves end in the order in which they began.
+    // This node's own disk, by tenure or `marks_key`. An empty state erases. Saves end in the order in which
+    // they began.
     scsi::StateStore& local_states;
 };
 
@@ -49,6 +51,7 @@ struct VdiskConfig {
     uint64_t tenure = 0;
     uint32_t preferred_node = 0;
     cache::Volume* volume = nullptr;
+    vdisk::Custody* layers = nullptr;  // Those under the cache, if any. They must outlast `remove_vdisk`.
     // Makes the layers under the cache forget what they have read, as the partner is about to change it. Its
     // argument runs from the run queue once they are idle. Empty if there are no such layers.
     std::function<void(Callback)> forget_maps;
@@ -84,6 +87,10 @@ public:
     // Once a release is on record, retired here or not. Its volume may be removed when `done` runs, which
     // waits for neither the partner nor the arbiter.
     void remove_vdisk(uint64_t serial, std::function<void()> done);
+
+    // As in `vdisk::Steward`, from the vdisk's claim until it has been deactivated for the last time.
+    std::vector<std::byte> marks_of(uint64_t serial) const;
+    void save_marks(uint64_t serial, std::vector<std::byte> marks, CallbackOf<bool> done);
 
     // A planned stop, in two steps. `hand_over` gives every vdisk to the partner while hosts go on; it is
     // done at once if there is none, and gives up if the back end cannot take the data. Log the hosts out,

@@ -182,7 +182,9 @@ void Ownership::take(Vdisk& vdisk) {
     owned_ += vdisk.machine.in(State::idle) ? 1 : 0;
     vdisk.machine.fire(around_.shard, Event::take);
     asked_.erase(vdisk.config.tenure);
+    if (vdisk.config.layers != nullptr) vdisk.config.layers->claim();
     vdisk.config.volume->take_over();
+    if (vdisk.config.layers != nullptr) vdisk.config.layers->activate();
     set_route(vdisk, Route::local);
 }
 
@@ -209,9 +211,11 @@ void Ownership::stand_down(Vdisk& vdisk) {
     vdisk.config.volume->stand_down(vdisk.fate == Fate::ends, [this, &vdisk](Status status) {
         if (status != Status::ok) return note_stuck(vdisk);
         const auto stopped = [this, &vdisk] {
+            if (vdisk.config.layers != nullptr) vdisk.config.layers->yield();
             vdisk.machine.fire(around_.shard, Event::stopped);
             end_call(vdisk);
         };
+        if (vdisk.config.layers != nullptr) return vdisk.config.layers->deactivate(stopped);
         vdisk.config.forget_maps ? vdisk.config.forget_maps(stopped) : stopped();
     });
 }

@@ -16,6 +16,12 @@ constexpr uint32_t node_id_at(uint32_t group, uint32_t place) { return 2 * group
 constexpr uint32_t group_of(uint32_t node) { return (node - 1) / 2; }
 constexpr uint32_t partner_of(uint32_t node) { return ((node - 1) ^ 1) + 1; }
 
+// A vdisk has two saved states: its reservations and mode pages under its tenure, and its marks under this
+// key.
+inline constexpr uint64_t marks_bit = uint64_t{1} << 62;
+constexpr uint64_t marks_key(uint64_t tenure) { return tenure | marks_bit; }
+constexpr uint64_t tenure_of(uint64_t key) { return key & ~marks_bit; }
+
 // Worst first.
 enum class Condition : uint8_t {
     abandoned,  // An admin has given the node up.

@@ -13,9 +13,9 @@ using Kind = Message::Kind;
 
 constexpr size_t max_state_bytes = 1 << 20;
 
-const std::vector<std::byte>& state_in(const States& states, uint64_t tenure) {
+const std::vector<std::byte>& state_in(const States& states, uint64_t key) {
     static const std::vector<std::byte> none;
-    const auto found = states.find(tenure);
+    const auto found = states.find(key);
     return found == states.end() ? none : found->second;
 }
 
@@ -32,9 +32,11 @@ void SavedStates::add(uint64_t serial, uint64_t tenure, std::vector<std::byte> i
 void SavedStates::remove(uint64_t tenure) {
     tenures_.erase(disks_.at(tenure).serial);
     disks_.erase(tenure);
-    if (!current_.contains(tenure)) return;
-    replace(tenure, {});
-    if (to_arbiter_) unpublished_.insert(tenure);
+    for (const uint64_t key : {tenure, marks_key(tenure)}) {
+        if (!current_.contains(key)) continue;
+        replace(key, {});
+        if (to_arbiter_) unpublished_.insert(key);
+    }
 }
 
 const std::vector<std::byte>& SavedStates::of(uint64_t tenure) const {
@@ -43,8 +45,20 @@ const std::vector<std::byte>& SavedStates::of(uint64_t tenure) const {
 }
 
 void SavedStates::save(uint64_t disk_serial, std::vector<std::byte> state, CallbackOf<bool> done) {
-    const auto save = saving_.insert(saving_.end(), {tenures_.at(disk_serial), std::move(state), done});
-    local_.save(save->tenure, save->state, [this, save](bool durable) { on_saved(save, durable); });
+    begin_save(tenures_.at(disk_serial), std::move(state), done);
+}
+
+const std::vector<std::byte>& SavedStates::marks_of(uint64_t serial) const {
+    return state_in(current_, marks_key(tenures_.at(serial)));
+}
+
+void SavedStates::save_marks(uint64_t serial, std::vector<std::byte> marks, CallbackOf<bool> done) {
+    begin_save(marks_key(tenures_.at(serial)), std::move(marks), done);
+}
+
+void SavedStates::begin_save(uint64_t key, std::vector<std::byte> state, CallbackOf<bool> done) {
+    const auto save = saving_.insert(saving_.end(), {key, std::move(state), done});
+    local_.save(save->key, save->state, [this, save](bool durable) { on_saved(save, durable); });
 }
 
 void SavedStates::on_saved(Saves::iterator save, bool durable) {
@@ -53,19 +67,19 @@ void SavedStates::on_saved(Saves::iterator save, bool durable) {
         saving_.erase(save);
         return done(false);
     }
-    current_[save->tenure] = std::move(save->state);
+    current_[save->key] = std::move(save->state);
     unconfirmed_.splice(unconfirmed_.end(), saving_, save);
-    if (to_partner_) save->ticket = send(save->tenure);
+    if (to_partner_) save->ticket = send(save->key);
     if (!to_arbiter_) return;
-    unpublished_.insert(save->tenure);
+    unpublished_.insert(save->key);
     on_unpublished();
 }
 
-uint64_t SavedStates::send(uint64_t tenure) {
-    std::span<const std::byte> rest = current_.at(tenure);
+uint64_t SavedStates::send(uint64_t key) {
+    std::span<const std::byte> rest = current_.at(key);
     for (; rest.size() > Message::max_tail_bytes; rest = rest.subspan(Message::max_tail_bytes))
         Message{.kind = Kind::state_part, .tail = rest.first(Message::max_tail_bytes)}.send(link_);
-    Message{.kind = Kind::state, .subject = tenure, .value = ++last_ticket_, .tail = rest}.send(link_);
+    Message{.kind = Kind::state, .subject = key, .value = ++last_ticket_, .tail = rest}.send(link_);
     return last_ticket_;
 }
 
@@ -77,7 +91,7 @@ void SavedStates::confirm() {
     if (!to_partner_ && !to_arbiter_) return;
     std::vector<CallbackOf<bool>> confirmed;
     unconfirmed_.remove_if([&](const Save& save) {
-        if ((to_partner_ && save.ticket > acknowledged_) || unpublished_.contains(save.tenure)) return false;
+        if ((to_partner_ && save.ticket > acknowledged_) || unpublished_.contains(save.key)) return false;
         confirmed.push_back(save.done);
         return true;
     });
@@ -87,11 +101,11 @@ void SavedStates::confirm() {
 
 void SavedStates::go_alone(const States& published, bool authoritative, Callback done) {
     if (authoritative) {
-        keep_only([&](uint64_t tenure) { return published.contains(tenure); });
-        for (const auto& [tenure, state] : published)
-            if (state != state_in(current_, tenure)) replace(tenure, state);
+        keep_only([&](uint64_t key) { return published.contains(key); });
+        for (const auto& [key, state] : published)
+            if (state != state_in(current_, key)) replace(key, state);
     }
-    keep_only([this](uint64_t tenure) { return disks_.contains(tenure); });
+    keep_only([this](uint64_t key) { return disks_.contains(tenure_of(key)); });
     for (const States* states : {&published, &std::as_const(current_)})
         for (const auto& entry : *states)
             if (state_in(published, entry.first) != state_in(current_, entry.first))
@@ -111,8 +125,8 @@ States SavedStates::next_to_publish() const {
 }
 
 void SavedStates::on_published(const States& changes) {
-    for (const auto& [tenure, state] : changes)
-        if (state == state_in(current_, tenure)) unpublished_.erase(tenure);
+    for (const auto& [key, state] : changes)
+        if (state == state_in(current_, key)) unpublished_.erase(key);
     confirm_later();
 }
 
@@ -149,7 +163,7 @@ bool SavedStates::on_message(const Message& message) {
         case Kind::state_part:
         case Kind::state: return receive(message);
         case Kind::states_end:
-            keep_only([this](uint64_t tenure) { return received_.contains(tenure); });
+            keep_only([this](uint64_t key) { return received_.contains(key); });
             ticket_owed_ = message.value;
             report_written();
             return true;
@@ -167,7 +181,7 @@ bool SavedStates::receive(const Message& message) {
     if (arriving_.size() > max_state_bytes) return false;
     if (message.kind == Kind::state_part) return true;
     try {
-        scsi::parse_saved_state(arriving_);
+        if (message.subject == tenure_of(message.subject)) scsi::parse_saved_state(arriving_);
     } catch (const Error& error) {
         log::error("cannot take the partner's reservations: {}", error.what());
         return false;
@@ -178,30 +192,30 @@ bool SavedStates::receive(const Message& message) {
     return true;
 }
 
-void SavedStates::replace(uint64_t tenure, std::vector<std::byte> state) {
+void SavedStates::replace(uint64_t key, std::vector<std::byte> state) {
     if (state.empty())
-        current_.erase(tenure);
+        current_.erase(key);
     else
-        current_[tenure] = std::move(state);
-    if (const auto disk = disks_.find(tenure); disk != disks_.end() && disk->second.in_server)
-        server_->replace_saved_state(disk->second.serial, of(tenure));
-    write(tenure);
+        current_[key] = std::move(state);
+    if (const auto disk = disks_.find(key); disk != disks_.end() && disk->second.in_server)
+        server_->replace_saved_state(disk->second.serial, of(key));
+    write(key);
 }
 
 void SavedStates::keep_only(const std::function<bool(uint64_t)>& wanted) {
     std::vector<uint64_t> unwanted;
     for (const auto& entry : current_)
         if (!wanted(entry.first)) unwanted.push_back(entry.first);
-    for (const uint64_t tenure : unwanted) replace(tenure, {});
+    for (const uint64_t key : unwanted) replace(key, {});
 }
 
 // The state is in force here already, so a failed write is tried until it succeeds.
-void SavedStates::write(uint64_t tenure) {
+void SavedStates::write(uint64_t key) {
     ++writes_;
-    local_.save(tenure, state_in(current_, tenure), [this, tenure](bool durable) {
+    local_.save(key, state_in(current_, key), [this, key](bool durable) {
         --writes_;
         if (durable) return report_written();
-        failed_writes_.insert(tenure);
+        failed_writes_.insert(key);
         retry_timer_.start(second, [this] {
             for (const uint64_t failed : std::exchange(failed_writes_, {})) write(failed);
         });

@@ -1,5 +1,5 @@
-// The group's reservations and mode pages. A change is confirmed once it is on this node's disk and with
-// whoever could serve next: the partner, or the arbiter if this node is alone.
+// The group's reservations, mode pages and marks. A change is confirmed once it is on this node's disk and
+// with whoever could serve next: the partner, or the arbiter if this node is alone.
 #pragma once
 
 #include <list>
@@ -18,6 +18,8 @@ public:
 
     void attach(scsi::Server& server) { server_ = &server; }
     void save(uint64_t disk_serial, std::vector<std::byte> state, CallbackOf<bool> done) override;
+    const std::vector<std::byte>& marks_of(uint64_t serial) const;
+    void save_marks(uint64_t serial, std::vector<std::byte> marks, CallbackOf<bool> done);
 
     // `initial` stands until the group has saved another.
     void add(uint64_t serial, uint64_t tenure, std::vector<std::byte> initial);
@@ -52,22 +54,23 @@ private:
         bool in_server = true;
     };
     struct Save {
-        uint64_t tenure;
+        uint64_t key;
         std::vector<std::byte> state;
         CallbackOf<bool> done;
         uint64_t ticket = 0;
     };
     using Saves = std::list<Save>;
 
+    void begin_save(uint64_t key, std::vector<std::byte> state, CallbackOf<bool> done);
     void on_saved(Saves::iterator save, bool durable);
-    uint64_t send(uint64_t tenure);
+    uint64_t send(uint64_t key);
     void confirm_later();
     void confirm();
 
     bool receive(const Message& message);
-    void replace(uint64_t tenure, std::vector<std::byte> state);
+    void replace(uint64_t key, std::vector<std::byte> state);
     void keep_only(const std::function<bool(uint64_t)>& wanted);
-    void write(uint64_t tenure);
+    void write(uint64_t key);
     void report_written();
 
     Shard& shard_;
