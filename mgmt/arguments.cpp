@@ -156,22 +156,24 @@ std::vector<std::string> Arguments::list(std::string_view option) const {
     return items;
 }
 
-uint64_t Arguments::size() const {
-    const std::string& size = text("size");
-    const auto unit = parse_unit(text_or("unit", "mb"));
-    if (!unit)
-        throw Refusal(Code::invalid_value, "-unit takes b, kb, mb, gb, tb or pb, not \"{}\"", text("unit"));
-    const auto bytes = parse_size(size, *unit);
+uint64_t Arguments::unit() const {
+    if (const auto bytes = parse_unit(text_or("unit", "mb"))) return *bytes;
+    throw Refusal(Code::invalid_value, "-unit takes b, kb, mb, gb, tb or pb, not \"{}\"", text("unit"));
+}
+
+uint64_t Arguments::size(std::string_view option) const {
+    const std::string& size = text(option);
+    const auto bytes = parse_size(size, unit());
     if (!bytes || *bytes == 0)
         throw Refusal(
             Code::invalid_value,
-            "-size takes a number above 0, such as 256 or 1.5gb, that comes to whole bytes and to less "
+            "-{} takes a number above 0, such as 256 or 1.5gb, that comes to whole bytes and to less "
             "than 16384pb, not \"{}\"",
-            size);
+            option, size);
     const size_t suffix = size.find_first_not_of("0123456789. ");
     const auto own_unit = suffix == std::string::npos ? std::nullopt : parse_unit(size.substr(suffix));
-    if (has("unit") && own_unit && own_unit != unit)
-        throw Refusal(Code::conflicting_options, "-size {} and -unit {} disagree; give one unit", size,
+    if (has("unit") && own_unit && own_unit != unit())
+        throw Refusal(Code::conflicting_options, "-{} {} and -unit {} disagree; give one unit", option, size,
                       text("unit"));
     return *bytes;
 }

@@ -87,8 +87,9 @@ public:
     uint64_t number(std::string_view option, uint64_t least, uint64_t most) const;
     // Separated by colons or commas; empty if it was not given.
     std::vector<std::string> list(std::string_view option) const;
-    // In bytes, from -size and -unit.
-    uint64_t size() const;
+    // In bytes, from the option and -unit.
+    uint64_t size(std::string_view option = "size") const;
+    uint64_t unit() const;
 
     void refuse_together(std::string_view one, std::string_view other) const;
     // For the commands that change an object: refuses a line that gives none of their options.

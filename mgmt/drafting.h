@@ -15,6 +15,7 @@
 #include <map>
 #include <set>
 
+#include "mgmt/facts.h"
 #include "mgmt/job.h"
 #include "vdisk/draft.h"
 
@@ -65,14 +66,5 @@ private:
     std::set<uint64_t> keeping_data_;
     std::map<uint64_t, bool> online_;  // Of the mdisks that the draft has asked about.
 };
-
-// What their owners say of these vdisks, by serial. One that no node serves is absent. Other commands run
-// meanwhile, so ask before looking at the configuration.
-std::map<uint64_t, VdiskFacts> facts_of(Job& job, const std::set<uint64_t>& vdisks);
-std::map<uint64_t, VdiskFacts> facts_of_all(Job& job);
-// Each has an answer where the owner has said nothing: from the plan, and from whether the vdisk is online.
-vdisk::CopyFacts copy_facts(const VdiskFacts& facts, const vdisk::CopyPlan& copy);
-// From the facts of its target.
-vdisk::FlashFacts flash_facts(const VdiskFacts& facts, const vdisk::FlashPlan& flash);
 
 }  // namespace svc::mgmt

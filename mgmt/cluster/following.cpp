@@ -16,6 +16,12 @@ bool is_behind(const Context& context, const Membership& known, const Live& live
            live.at(context.keys.record(group::group_of(known.node))).modified < known.record_revision;
 }
 
+void replace_identity(Context& context, const Live& live, const Identity& identity) {
+    const std::string key = context.keys.identity();
+    context.etcd.run(
+        {{Condition::unchanged(key, live.at(key).modified)}, {Operation::put(key, encode(identity))}});
+}
+
 }  // namespace
 
 DataLost::DataLost(const Context& context, std::string_view how)
@@ -32,10 +38,8 @@ std::string erase_command(const Context& context) {
 void denounce(Context& context, const Live& live) {
     Identity identity = *live.identity;
     identity.outdated = true;
-    const std::string key = context.keys.identity();
     try {
-        context.etcd.run(
-            {{Condition::unchanged(key, live.at(key).modified)}, {Operation::put(key, encode(identity))}});
+        replace_identity(context, live, identity);
     } catch (const Error& error) {
         log::warning("cannot tell the other nodes that etcd is outdated: {}", error.what());
     }
@@ -80,6 +84,13 @@ void follow(Context& context, const Live& live) {
     if (!span) denounce(context, live);
     membership.position = span->position;
     context.copy.save_others(membership, std::move(span->records), span->whole);
+}
+
+bool raise_layout(Context& context, const Live& live) {
+    Identity identity = *live.identity;
+    if (std::exchange(identity.layout, layout_version) == layout_version) return false;
+    replace_identity(context, live, identity);
+    return true;
 }
 
 void check_listed(const Context& context, const Membership& membership) {

@@ -21,6 +21,9 @@ void check_etcd(Context& context, const Membership& known, const Live& live);
 // Brings the copy up to `live` or beyond. It writes the copy, so one thread at a time.
 void follow(Context& context, const Live& live);
 
+// Shuts older releases out, before this one stores what they would misread. True if the keys have changed.
+bool raise_layout(Context& context, const Live& live);
+
 // Throws Expelled if the node is not on the roster that it knows.
 void check_listed(const Context& context, const Membership& membership);
 

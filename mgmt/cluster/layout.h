@@ -15,7 +15,8 @@
 
 namespace svc::cluster {
 
-inline constexpr uint32_t layout_version = 1;
+// Layout 1 has the same keys, and the records of the database's format 2.
+inline constexpr uint32_t layout_version = 2;
 
 class Keys {
 public:

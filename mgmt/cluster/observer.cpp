@@ -81,7 +81,7 @@ Presence::Result Observer::absorb(const Picture& live, uint64_t revision_before)
     check_listed(context_, context_.copy.membership());
     if (const auto result = presence_.maintain(*live); result != Presence::Result::present) return result;
     era_ = live->identity->era;
-    if (update_roster(context_, *live)) return Presence::Result::changed;
+    if (raise_layout(context_, *live) || update_roster(context_, *live)) return Presence::Result::changed;
 
     const std::lock_guard lock(mutex_);
     picture_ = live;

@@ -7,6 +7,7 @@
 #include "mgmt/commands/mdisks.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/commands/vdisks.h"
+#include "mgmt/facts.h"
 
 namespace svc::mgmt {
 namespace {
@@ -20,6 +21,17 @@ uint64_t extent_size(const Arguments& arguments) {
         throw Refusal(Code::invalid_value, "-ext takes a power of two from 16 to 8192, in MiB, not \"{}\"",
                       arguments.text("ext"));
     return bytes;
+}
+
+void apply_warning(Pool& pool, const Arguments& arguments) {
+    if (!arguments.has("warning")) return;
+    std::string_view text = arguments.text("warning");
+    if (text.ends_with('%')) text.remove_suffix(1);
+    const auto percent = parse_number(trimmed(text));
+    if (!percent || *percent > 100)
+        throw Refusal(Code::invalid_value, "-warning takes a whole percentage from 0% to 100%, not \"{}\"",
+                      arguments.text("warning"));
+    pool.warning = static_cast<uint32_t>(*percent);
 }
 
 void check_extent_count(Job& job, const std::vector<Mdisk>& mdisks) {
@@ -88,6 +100,7 @@ void manage(Job& job, std::vector<Mdisk>& mdisks, bool force,
 
 Reply mkmdiskgrp(Job& job, const Arguments& arguments) {
     Pool pool{job.new_object(job.config.pools, arguments), extent_size(arguments)};
+    apply_warning(pool, arguments);
     std::vector<Mdisk> mdisks = take_new_members(job, pool, arguments);
     manage(job, mdisks, arguments.has("force"), [&](Transaction& transaction) {
         // Other pools may have been made during the wait.
@@ -137,8 +150,10 @@ Reply rmmdisk(Job& job, const Arguments& arguments) {
 }
 
 Reply chmdiskgrp(Job& job, const Arguments& arguments) {
+    arguments.require_some_option();
     Pool pool = job.take(job.config.pools.named(arguments.object()));
     apply_name(pool, job.config.pools, arguments);
+    apply_warning(pool, arguments);
     job.commit(Transaction().put(pool));
     return {};
 }
@@ -166,12 +181,11 @@ Reply rmmdiskgrp(Job& job, const Arguments& arguments) {
     return {};
 }
 
-Row pool_row(Job& job, const Pool& pool, bool detailed) {
+Row pool_row(Job& job, const Pool& pool, const PoolUsage& usage, bool detailed) {
     const std::vector<const Mdisk*> mdisks = job.config.mdisks_of(pool);
     const bool offline = std::ranges::any_of(with_status(job, mdisks), [](const MdiskView& view) {
         return view.status.state == backend::MdiskState::offline;
     });
-    const PoolUsage usage = usage_of(job, pool);
     Row row;
     row.add("id", pool.id)
         .add("name", pool.name)
@@ -182,10 +196,10 @@ Row pool_row(Job& job, const Pool& pool, bool detailed) {
         .add("extent_size", pool.extent_bytes / mib)
         .add_capacity("free_capacity", usage.free)
         .add_capacity("virtual_capacity", usage.virtual_capacity)
-        .add_capacity("used_capacity", usage.virtual_capacity)
-        .add_capacity("real_capacity", usage.virtual_capacity)
+        .add_capacity("used_capacity", usage.used)
+        .add_capacity("real_capacity", usage.real)
         .add("overallocation", usage.overallocation())
-        .add("warning", "0")
+        .add("warning", pool.warning)
         .add("easy_tier", "off")
         .add("easy_tier_status", "inactive")
         .add("compression_active", "no")
@@ -203,9 +217,10 @@ Row pool_row(Job& job, const Pool& pool, bool detailed) {
 }
 
 Reply lsmdiskgrp(Job& job, const Arguments& arguments) {
+    const auto facts = facts_of_thin_vdisks(job);
     std::vector<Row> rows;
     for (const Pool* pool : chosen(job.config.pools, arguments))
-        rows.push_back(pool_row(job, *pool, wants_details(arguments)));
+        rows.push_back(pool_row(job, *pool, usage_of(job, *pool, facts), wants_details(arguments)));
     return listing(arguments, std::move(rows));
 }
 
@@ -215,16 +230,34 @@ PoolUsage& PoolUsage::operator+=(const PoolUsage& other) {
     capacity += other.capacity;
     free += other.free;
     virtual_capacity += other.virtual_capacity;
+    real += other.real;
+    used += other.used;
     return *this;
 }
 
-PoolUsage usage_of(Job& job, const Pool& pool) {
+std::map<uint64_t, VdiskFacts> facts_of_thin_vdisks(Job& job) {
+    std::set<uint64_t> thin;
+    for (const auto& [serial, plan] : job.catalog().plans())
+        for (const vdisk::CopyPlan& copy : plan.copies)
+            if (copy.placement.thin) thin.insert(serial);
+    if (thin.empty()) return {};
+    return facts_of(job, thin);
+}
+
+PoolUsage usage_of(const Job& job, const Pool& pool, const std::map<uint64_t, VdiskFacts>& facts) {
     PoolUsage usage;
     for (const Mdisk* mdisk : job.config.mdisks_of(pool)) {
         const MdiskSpace space = job.space().of(*mdisk);
         usage += {space.capacity, space.free};
     }
-    for (const Vdisk* vdisk : job.config.vdisks_of(pool)) usage.virtual_capacity += vdisk->bytes();
+    for (const Vdisk* vdisk : job.config.vdisks_of(pool)) {
+        const auto known = facts.find(vdisk->serial);
+        for (const vdisk::CopyPlan& copy : vdisk->plan.copies) {
+            if (copy.pool != pool.serial) continue;
+            const CopySpace space = space_of(copy, known != facts.end() ? known->second : VdiskFacts());
+            usage += {.virtual_capacity = vdisk->bytes(), .real = space.real, .used = space.used};
+        }
+    }
     return usage;
 }
 
@@ -249,6 +282,8 @@ void add_tiers(Row& row, const PoolUsage& usage) {
 
 Subject pool_commands() {
     const Option mdisks{"mdisk", "MDISK:...", "The mdisks.", Need::required};
+    const Option warning{"warning", "N%",
+                         "Raise an event when this much of it is given out; by default 0, for never."};
     const Option overwrite{
         "force", "", "Even an mdisk that holds a file system or another system's label, which is lost."};
     return {"Pools",
@@ -259,6 +294,7 @@ Subject pool_commands() {
                  {{"name", "NAME", "By default `mdiskgrp` and a number."},
                   {"ext", "MIB", "The extent size: a power of two from 16 to 8192.", Need::required},
                   {"mdisk", "MDISK:...", "Its first mdisks."},
+                  warning,
                   overwrite},
                  {},
                  mkmdiskgrp},
@@ -276,9 +312,9 @@ Subject pool_commands() {
                  {"POOL"},
                  rmmdisk},
                 {"chmdiskgrp",
-                 "Rename a pool.",
+                 "Rename a pool, or change its warning level.",
                  Role::administrator,
-                 {{"name", "NAME", "The new name.", Need::required}},
+                 {{"name", "NAME", "The new name."}, warning},
                  {"POOL"},
                  chmdiskgrp},
                 {"rmmdiskgrp",

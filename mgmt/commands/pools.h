@@ -11,10 +11,14 @@ struct PoolUsage {
 
     uint64_t capacity = 0;
     uint64_t free = 0;
-    uint64_t virtual_capacity = 0;
+    uint64_t virtual_capacity = 0;  // The sizes of its copies.
+    uint64_t real = 0;              // What they have of the pool.
+    uint64_t used = 0;              // What their data takes of that.
 };
 
-PoolUsage usage_of(Job& job, const Pool& pool);
+// What `usage_of` needs of the vdisks' owners. Ask before looking at the configuration.
+std::map<uint64_t, VdiskFacts> facts_of_thin_vdisks(Job& job);
+PoolUsage usage_of(const Job& job, const Pool& pool, const std::map<uint64_t, VdiskFacts>& facts);
 
 // SVC's clients read these of pools and of the system. Nothing is compressed, and there is one tier.
 void add_reduction_fields(Row& row);

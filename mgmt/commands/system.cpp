@@ -13,8 +13,11 @@ constexpr std::string_view code_level = "8.3.1.0 (build svcnode " SVC_VERSION ")
 std::string hex16(uint64_t value) { return fmt::format("{:016x}", value); }
 
 Reply lssystem(Job& job, const Arguments& /*arguments*/) {
+    const auto facts = facts_of_thin_vdisks(job);
     PoolUsage total;
-    for (const auto& [id, pool] : job.config.pools.by_id()) total += usage_of(job, pool);
+    for (const auto& [id, pool] : job.config.pools.by_id()) total += usage_of(job, pool, facts);
+    uint64_t vdisk_bytes = 0;
+    for (const auto& [id, vdisk] : job.config.vdisks.by_id()) vdisk_bytes += vdisk.bytes();
     uint64_t mdisk_bytes = 0;
     for (const auto& [id, mdisk] : job.config.mdisks.by_id())
         mdisk_bytes += mdisk.disk.sectors * sector_bytes;
@@ -27,9 +30,9 @@ Reply lssystem(Job& job, const Arguments& /*arguments*/) {
         .add_capacity("space_allocated_to_vdisks", total.capacity - total.free)
         .add_capacity("total_free_space", mdisk_bytes - (total.capacity - total.free), 1)
         .add_capacity("total_vdiskcopy_capacity", total.virtual_capacity)
-        .add_capacity("total_used_capacity", total.virtual_capacity)
+        .add_capacity("total_used_capacity", total.used)
         .add("total_overallocation", total.overallocation())
-        .add_capacity("total_vdisk_capacity", total.virtual_capacity)
+        .add_capacity("total_vdisk_capacity", vdisk_bytes)
         .add_capacity("total_allocated_extent_capacity", total.capacity - total.free)
         .add_capacity("physical_capacity", total.capacity)
         .add_capacity("physical_free_capacity", total.free)

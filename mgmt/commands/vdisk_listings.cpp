@@ -1,14 +1,15 @@
-// Listing vdisks and where they lie.
+// Listing vdisks and their copies.
+#include "mgmt/commands/copy_options.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/commands/throttles.h"
 #include "mgmt/commands/vdisks.h"
+#include "mgmt/facts.h"
 
 namespace svc::mgmt {
 namespace {
 
 struct VdiskView {
     std::string_view status() const { return facts.online ? "online" : "offline"; }
-    std::string_view type() const { return vdisk->primary().image_mdisk != 0 ? "image" : "striped"; }
     std::string_view fast_write_state() const {
         if (vdisk->corrupt) return "corrupt";
         if (facts.serial == 0) return vdisk->may_be_dirty() && !group_drained ? "not_empty" : "empty";
@@ -20,32 +21,43 @@ struct VdiskView {
     bool group_drained;
 };
 
-Row vdisk_row(const VdiskView& view, const Pool& pool) {
+std::string_view type_of(const vdisk::CopyPlan& copy) { return copy.image_mdisk != 0 ? "image" : "striped"; }
+
+// SVC's way to point to none, one or several.
+void add_reference(Row& row, std::string_view id, std::string_view name, size_t count, const Object* first) {
+    row.add(id, count > 1 ? "many" : id_text(first)).add(name, count > 1 ? "many" : name_text(first));
+}
+
+Row vdisk_row(const Job& job, const VdiskView& view) {
     const Vdisk& vdisk = *view.vdisk;
+    const std::vector<const vdisk::CopyPlan*> copies = listed_copies(vdisk);
+    const Pool& pool = job.config.pools.at(copies.front()->pool);
+    std::vector<const FlashMap*> maps;
+    for (const vdisk::FlashPlan* flash : job.catalog().flashes_at(vdisk.serial))
+        if (flash->source == vdisk.serial || flash->target == vdisk.serial)
+            maps.push_back(&job.config.flash_maps.at(flash->serial));
+    const auto is_thin = [](const vdisk::CopyPlan* copy) { return static_cast<bool>(copy->placement.thin); };
     Row row;
     row.add("id", vdisk.id)
         .add("name", vdisk.name)
         .add("IO_group_id", vdisk.io_group())
         .add("IO_group_name", io_group_name(vdisk.io_group()))
-        .add("status", view.status())
-        .add("mdisk_grp_id", pool.id)
-        .add("mdisk_grp_name", pool.name)
-        .add_capacity("capacity", vdisk.bytes())
-        .add("type", view.type())
-        .add("FC_id", "")
-        .add("FC_name", "")
-        .add("RC_id", "")
+        .add("status", view.status());
+    add_reference(row, "mdisk_grp_id", "mdisk_grp_name", copies.size(), &pool);
+    row.add_capacity("capacity", vdisk.bytes())
+        .add("type", copies.size() > 1 ? "many" : type_of(*copies.front()));
+    add_reference(row, "FC_id", "FC_name", maps.size(), maps.empty() ? nullptr : maps.front());
+    row.add("RC_id", "")
         .add("RC_name", "")
         .add("vdisk_UID", uid_text(vdisk))
-        .add("fc_map_count", "0")
-        .add("copy_count", "1")
+        .add("fc_map_count", maps.size())
+        .add("copy_count", copies.size())
         .add("fast_write_state", view.fast_write_state())
-        .add("se_copy_count", "0")
+        .add("se_copy_count", std::ranges::count_if(copies, is_thin))
         .add("RC_change", "no")
-        .add("compressed_copy_count", "0")
-        .add("parent_mdisk_grp_id", pool.id)
-        .add("parent_mdisk_grp_name", pool.name)
-        .add("formatting", "no")
+        .add("compressed_copy_count", "0");
+    add_reference(row, "parent_mdisk_grp_id", "parent_mdisk_grp_name", copies.size(), &pool);
+    row.add("formatting", "no")
         .add("encrypt", "no")
         .add("volume_id", vdisk.id)
         .add("volume_name", vdisk.name)
@@ -59,7 +71,7 @@ void add_vdisk_details(Row& row, const VdiskView& view, const Throttle* throttle
         .add("owner_node_id", view.facts.owner != 0 ? std::to_string(view.facts.owner) : "")
         .add("formatted", yes_no(vdisk.primary().image_mdisk == 0))
         .add("cache", vdisk.cached ? "readwrite" : "none")
-        .add("sync_rate", "");
+        .add("sync_rate", vdisk.plan.sync_rate);
     add_throttle_fields(row, throttle);
     row.add("volume_group_name", "")
         .add("cloud_backup_enabled", "no")
@@ -70,31 +82,19 @@ void add_vdisk_details(Row& row, const VdiskView& view, const Throttle* throttle
         .add("read_misses", view.facts.read_misses);
 }
 
-Row copy_row(const VdiskView& view, const Pool& pool, const Mdisk* image) {
-    Row row;
-    row.add("copy_id", "0")
-        .add("status", view.status())
-        .add("sync", "yes")
-        .add("auto_delete", "no")
-        .add("primary", "yes")
-        .add("mdisk_grp_id", pool.id)
-        .add("mdisk_grp_name", pool.name)
-        .add("type", view.type())
-        .add("mdisk_id", id_text(image))
-        .add("mdisk_name", name_text(image))
-        .add("fast_write_state", view.fast_write_state())
-        .add_capacity("used_capacity", view.vdisk->bytes())
-        .add_capacity("real_capacity", view.vdisk->bytes())
-        .add_capacity("free_capacity", 0)
-        .add("overallocation", "100")
-        .add("autoexpand", "")
-        .add("warning", "")
-        .add("grainsize", "")
-        .add("se_copy", "no")
-        .add("easy_tier", "off")
-        .add("compressed_copy", "no")
-        .add("deduplicated_copy", "no");
-    return row;
+// A copy that is not thin has all its space in use, and these fields empty.
+void add_space_fields(Row& row, const Vdisk& vdisk, const vdisk::CopyPlan& copy, const VdiskFacts& facts) {
+    const vdisk::Thin& thin = copy.placement.thin;
+    const CopySpace space = space_of(copy, facts);
+    const auto if_thin = [&thin](const auto& value) { return thin ? fmt::format("{}", value) : ""; };
+    row.add_capacity("used_capacity", space.used)
+        .add_capacity("real_capacity", space.real)
+        .add_capacity("free_capacity", space.real - space.used)
+        .add("overallocation", space.real == 0 ? "" : std::to_string(100 * vdisk.bytes() / space.real))
+        .add("autoexpand", if_thin(on_off(thin.autoexpand)))
+        .add("warning", if_thin((100 * thin.warning_sectors + vdisk.plan.sectors / 2) / vdisk.plan.sectors))
+        .add("grainsize", if_thin(thin.grain_sectors * sector_bytes / kib))
+        .add("se_copy", yes_no(static_cast<bool>(thin)));
 }
 
 // For the groups that do not serve: whether etcd knows that the back end has all their writes.
@@ -117,50 +117,73 @@ std::set<uint32_t> drained_groups(Job& job, const std::map<uint64_t, VdiskFacts>
 }
 
 Reply lsvdisk(Job& job, const Arguments& arguments) {
-    auto facts = by_vdisk(survey_vdisks(job, arguments, Question::Topic::vdisks), &Report::vdisks);
-    std::erase_if(facts, [](const auto& entry) { return entry.second.owner == 0; });
+    auto facts = facts_for_listing(job, arguments);
     const std::set<uint32_t> drained = drained_groups(job, facts, arguments);
     std::vector<Row> rows;
     for (const Vdisk* vdisk : chosen(job.config.vdisks, arguments)) {
         const VdiskView view{vdisk, facts[vdisk->serial], drained.contains(vdisk->io_group())};
-        const Pool& pool = job.config.pools.at(view.vdisk->primary().pool);
-        rows.push_back(vdisk_row(view, pool));
+        rows.push_back(vdisk_row(job, view));
         if (!wants_details(arguments)) continue;
         add_vdisk_details(rows.back(), view, job.config.throttle_of(vdisk->serial));
-        rows.push_back(copy_row(view, pool, job.config.mdisks.find(view.vdisk->primary().image_mdisk)));
+        for (const vdisk::CopyPlan* copy : listed_copies(*vdisk)) {
+            add_copy_details(rows.emplace_back(), job, *vdisk, *copy, view.facts);
+            rows.back().add("fast_write_state", view.fast_write_state());
+        }
     }
     return listing(arguments, std::move(rows));
 }
 
-// By mdisk serial. One that has only some of the vdisk's maps is there with 0.
-std::map<uint64_t, uint64_t> count_extents(const Vdisk& vdisk, const Pool& pool) {
-    if (vdisk.primary().image_mdisk != 0)
-        return {{vdisk.primary().image_mdisk, divide_up(vdisk.bytes(), pool.extent_bytes)}};
-    std::map<uint64_t, uint64_t> counts;
-    for (const vdisk::StripedRun& run : vdisk.primary().placement.extents)
-        for (const auto& member : run.members) counts[member.mdisk] += run.rows;
-    for (const vdisk::StripedRun& run : vdisk.primary().placement.map_chunks)
-        for (const auto& member : run.members) counts.try_emplace(member.mdisk, 0);
-    return counts;
-}
-
-Reply lsvdiskextent(Job& job, const Arguments& arguments) {
+Reply lssevdiskcopy(Job& job, const Arguments& arguments) {
+    if (arguments.has("copy") && !arguments.operand())
+        throw Refusal(Code::object_missing, "-copy needs the vdisk's name too");
+    auto facts = facts_for_listing(job, arguments);
     std::vector<Row> rows;
     for (const Vdisk* vdisk : chosen(job.config.vdisks, arguments)) {
-        for (const auto& [serial, count] :
-             count_extents(*vdisk, job.config.pools.at(vdisk->primary().pool))) {
-            const Mdisk& mdisk = job.config.mdisks.at(serial);
-            rows.emplace_back()
-                .add("id", mdisk.id)
-                .add("number_extents", count)
-                .add("mdisk_name", mdisk.name)
-                .add("vdisk_name", vdisk->name);
+        for (const vdisk::CopyPlan* copy : chosen_copies(*vdisk, arguments)) {
+            if (!copy->placement.thin) continue;
+            Row& row = rows.emplace_back().add("vdisk_id", vdisk->id).add("vdisk_name", vdisk->name);
+            add_copy_details(row.add_capacity("capacity", vdisk->bytes()), job, *vdisk, *copy,
+                             facts[vdisk->serial]);
         }
     }
-    return Reply::list(std::move(rows));
+    if (!arguments.has("copy")) return Reply::list(std::move(rows));
+    if (rows.empty()) throw Refusal(Code::unsuitable_object, "That copy is not thin; see lsvdiskcopy");
+    return listing(arguments, std::move(rows));
 }
 
 }  // namespace
+
+CopySpace space_of(const vdisk::CopyPlan& copy, const VdiskFacts& facts) {
+    const vdisk::Placement& placement = copy.placement;
+    if (!placement.thin) return {placement.sectors * sector_bytes, placement.sectors * sector_bytes};
+    const uint64_t real = vdisk::units_in(placement.extents) * copy.extent_sectors * sector_bytes;
+    return {std::min(real, copy_facts(facts, copy).used_sectors * sector_bytes), real};
+}
+
+void add_copy_details(Row& row, const Job& job, const Vdisk& vdisk, const vdisk::CopyPlan& copy,
+                      const VdiskFacts& facts) {
+    const vdisk::CopyFacts state = copy_facts(facts, copy);
+    const Pool& pool = job.config.pools.at(copy.pool);
+    const Mdisk* image = job.config.mdisks.find(copy.image_mdisk);
+    const vdisk::CopyPlan* successor = vdisk.plan.find_copy(copy.successor);
+    row.add("copy_id", copy.number)
+        .add("status", state.online ? "online" : "offline")
+        .add("sync", yes_no(state.in_sync))
+        .add("auto_delete", yes_no(successor != nullptr && !successor->migrant))
+        .add("primary", yes_no(copy.number == vdisk.primary().number))
+        .add("mdisk_grp_id", pool.id)
+        .add("mdisk_grp_name", pool.name)
+        .add("type", type_of(copy))
+        .add("mdisk_id", id_text(image))
+        .add("mdisk_name", name_text(image));
+    add_space_fields(row, vdisk, copy, facts);
+    row.add("easy_tier", "off").add("compressed_copy", "no").add("deduplicated_copy", "no");
+}
+
+std::map<uint64_t, VdiskFacts> facts_for_listing(Job& job, const Arguments& arguments) {
+    if (!arguments.operand()) return facts_of_all(job);
+    return facts_of(job, {job.config.vdisks.named(arguments.object(), Code::no_such_object).serial});
+}
 
 std::vector<Report> survey_vdisks(Job& job, const Arguments& arguments, Question::Topic topic) {
     if (!arguments.operand()) return job.survey(job.nodes(), {topic});
@@ -171,18 +194,20 @@ std::vector<Report> survey_vdisks(Job& job, const Arguments& arguments, Question
 std::vector<Command> vdisk_listings() {
     return {
         {"lsvdisk",
-         "List vdisks, or show one and then its copy. One that no node serves is `offline`, and `not_empty` "
+         "List vdisks, or show one and then its copies. One that no node serves is `offline`, and "
+         "`not_empty` "
          "unless its group is known to have drained.",
          Role::monitor,
          {},
          {"VDISK", Need::optional},
          lsvdisk},
-        {"lsvdiskextent",
-         "List the mdisks that a vdisk lies on, with its extents on each.",
+        {"lssevdiskcopy",
+         "List thin copies. `real_capacity` is what each has from its pool, and `used_capacity` what its "
+         "data takes of that.",
          Role::monitor,
-         {},
+         {copy_option},
          {"VDISK", Need::optional},
-         lsvdiskextent},
+         lssevdiskcopy},
     };
 }
 

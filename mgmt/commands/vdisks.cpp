@@ -297,6 +297,7 @@ Subject vdisk_commands() {
              rmvdisk},
         }};
     for (const Command& command : vdisk_listings()) subject.commands.push_back(command);
+    for (const Command& command : extent_listings()) subject.commands.push_back(command);
     return subject;
 }
 

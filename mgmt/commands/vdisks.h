@@ -19,9 +19,21 @@ Vdisk take_again(Job& job, const Vdisk& vdisk);
 // What their groups say of the vdisk that a listing names, or of all. Ask before looking at the
 // configuration.
 std::vector<Report> survey_vdisks(Job& job, const Arguments& arguments, Question::Topic topic);
+// The same, for what their owners say of their state.
+std::map<uint64_t, VdiskFacts> facts_for_listing(Job& job, const Arguments& arguments);
+
+struct CopySpace {
+    uint64_t used = 0;  // By its data; 0 for a thin copy that no node serves.
+    uint64_t real = 0;  // Of its pool.
+};
+CopySpace space_of(const vdisk::CopyPlan& copy, const VdiskFacts& facts);
+// The fields from `copy_id` on, as lsvdisk has them for each copy.
+void add_copy_details(Row& row, const Job& job, const Vdisk& vdisk, const vdisk::CopyPlan& copy,
+                      const VdiskFacts& facts);
 
 Reply movevdisk(Job& job, const Arguments& arguments);
 Reply rmvdisk(Job& job, const Arguments& arguments);
 std::vector<Command> vdisk_listings();
+std::vector<Command> extent_listings();
 
 }  // namespace svc::mgmt

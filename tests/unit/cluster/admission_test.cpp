@@ -99,7 +99,7 @@ TEST_CASE_METHOD(Rig, "a node that cannot join is told why") {
     CHECK(one->nodes()[1].name == "deux");
     CHECK(one->nodes()[1].fabric.text() == "127.0.0.2:9");
 
-    etcd.run({.then = {Operation::put("/svcnode/lab/live/identity", R"({"layout": 2})")}});
+    etcd.run({.then = {Operation::put("/svcnode/lab/live/identity", R"({"layout": 99})")}});
     CHECK_THROWS_WITH(two.start(), Contains("newer svcnode"));
 }
 
