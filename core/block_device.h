@@ -22,7 +22,7 @@ enum class Status : uint8_t {
     medium_error,  // These sectors cannot be read or written; others may be.
     offline,       // The device cannot be reached for now.
     no_space,
-    failed,  // Any other fault of the device, or damage to our own maps.
+    failed,         // Any other fault of the device, or damage to our own maps.
     space_pending,  // The space that it needs has been asked for, and has not come yet.
 };
 
@@ -84,7 +84,8 @@ struct BlockIo : ListNode {  // The link, too, is the device's until `done`.
 
     // The data of sectors [first, first + count), if the request has any.
     PageSpan data_of(uint64_t first, uint64_t count) const {
-        if (operation > Operation::write_atomic && (operation != Operation::reserve || data.size == 0)) return {};
+        if (operation > Operation::write_atomic && (operation != Operation::reserve || data.size == 0))
+            return {};
         return data.subspan(static_cast<uint32_t>((first - sector) * sector_bytes),
                             static_cast<uint32_t>(count * sector_bytes));
     }

@@ -36,7 +36,8 @@ Placement Allocator::plan(Placement placement, uint64_t sectors, std::vector<uin
     if (mdisks.empty()) mdisks = extents_.mdisks();
     placement.sectors = sectors;
 
-    const uint64_t extents = placement.thin ? 0 : divide_up(sectors, extent_sectors_) - units_in(placement.extents);
+    const uint64_t extents =
+        placement.thin ? 0 : divide_up(sectors, extent_sectors_) - units_in(placement.extents);
     const auto data = extents_.plan(extents, mdisks);
     if (!data)
         throw Error("this needs {} MiB of extents and {} MiB are free; add an mdisk, or ask for less",

@@ -60,7 +60,8 @@ public:
         std::vector<Denial> denials;  // For the estate, even if the update is empty.
     };
 
-    Draft(Books& books, Context context) : books_(books), catalog_(books.catalog_), with_(std::move(context)) {}
+    Draft(Books& books, Context context)
+        : books_(books), catalog_(books.catalog_), with_(std::move(context)) {}
     Draft(const Draft&) = delete;
     Draft& operator=(const Draft&) = delete;
     ~Draft() { undo(); }
@@ -73,12 +74,14 @@ public:
     void edit_flash(uint64_t map, const std::function<void(FlashPlan&)>& change);
 
     // draft_sizes.cpp
-    void create(uint64_t vdisk, uint32_t block_bytes, uint64_t sectors, const std::vector<CopyRequest>& copies);
+    void create(uint64_t vdisk, uint32_t block_bytes, uint64_t sectors,
+                const std::vector<CopyRequest>& copies);
     void expand(uint64_t vdisk, uint64_t sectors, const std::vector<uint64_t>& mdisks = {});
     void shrink(uint64_t vdisk, uint64_t sectors);
     // Gives a thin copy more extents, and adds as much to its buffer.
     void expand_real(uint64_t vdisk, uint64_t copy, uint64_t added_sectors);
-    // With `force`, its mappings go too, and the targets that depend on it become incomplete.
+    // With `force`, its mappings go too, and the targets that depend on it become incomplete. Older snapshots
+    // of another vdisk are never given up so: `stop` the mapping onto it first, which hands them its grains.
     void retire(uint64_t vdisk, bool force);
     // Once its group has let go of it.
     void erase(uint64_t vdisk);
@@ -114,9 +117,11 @@ public:
 
 private:
     using Phase = FlashPlan::Phase;
+    using enum Objection::Kind;
 
     std::string name(uint64_t serial) const { return with_.name_of(serial); }
     uint64_t new_stamp() { return with_.random.next() | 1; }
+    const Plan& live_plan(uint64_t vdisk) const;
     void apply(const Update& update);
     void put(Plan plan);
     void put(const FlashPlan& flash);
@@ -125,46 +130,57 @@ private:
 
     // Space that these find is held until the next `put`.
     std::vector<uint64_t> usable_mdisks(uint64_t pool, const std::vector<uint64_t>& named = {}) const;
-    void hold(const Placement& before, const Placement& after);
+    bool take(Placement& placement, bool chunks, uint64_t units, uint64_t pool,
+              const std::vector<uint64_t>& mdisks);
     void let_go();
     void grow(CopyPlan& copy, uint64_t sectors, const std::vector<uint64_t>& mdisks);
     void add_extents(CopyPlan& copy, uint64_t extents, const std::vector<uint64_t>& mdisks = {});
-    bool grow_area(Placement& area, uint64_t sectors, uint64_t pool);
+    Placement make_area(uint64_t pages, const CopyPlan& beside, const Plan& or_beside);
     CopyPlan make_copy(const Plan& plan, const CopyRequest& request);
     void provide_logs(Plan& plan);
     static void shed(Plan& plan, const Placement& piece);
-    void begin_era(Placement& placement);
+    void begin_era(CopyPlan& copy);
 
     void check_unmapped(uint64_t vdisk, const char* action) const;
     void check_steady(const Plan& plan) const;
+    void check_resizable(const Plan& plan) const;
+    void check_one_copy(const Plan& plan) const;
+    void check_pool_is_new(const Plan& plan, const CopyRequest& request) const;
+    CopyPlan& copy_of(Plan& plan, uint64_t copy) const;
     uint64_t attach_copy(Plan& plan, const CopyRequest& request);
+    void dismiss_copy(uint64_t vdisk, uint64_t copy, uint64_t heir);
 
     std::vector<StripedRun> holdings_on(const Plan& plan, const Evacuation& evacuation, bool chunks) const;
-    bool plan_move(Plan& plan, const Evacuation& evacuation);
+    std::vector<uint64_t> destinations(const Evacuation& evacuation) const;
+    bool plan_move(Plan& plan, const Evacuation& evacuation, const StripedRun& piece, bool chunks);
     void continue_evacuations(uint64_t vdisk);
     void end_move(uint64_t vdisk, bool switched);
     void move_bitmaps_home(Plan& plan, uint64_t left_pool) const;
 
     void check_pair(const FlashPlan& flash) const;
+    void check_no_start(uint64_t vdisk, uint64_t but_run = 0) const;
     void check_startable(const FlashPlan& flash, bool restore, uint64_t run) const;
     void link(FlashPlan flash, uint64_t run, uint64_t anchor, int64_t time);
-    void unlink(FlashPlan flash, Phase phase, const std::vector<uint64_t>& freed_children);
+    void unlink(FlashPlan flash, Phase phase, bool finished);
+    void spoil_others(const FlashPlan& flash);
+    void set_incomplete(uint64_t vdisk, bool incomplete);
     void sever(uint64_t map);
     void erase_flash(uint64_t map);
 
     void fold_runs(const Findings& found);
     void fold_link(uint64_t map, const Findings& found);
     void fold_copies(const Findings& found);
+    void fold_move(const Findings& found);
     void fold_trim(const Findings& found);
     void free_shed(const Findings& found);
-    void take_back(uint64_t vdisk, const Wish& wish);
+    void take_back(uint64_t vdisk, const Wish& wish, bool is_fresh);
     void grant(uint64_t vdisk, const Wish& wish);
 
     Books& books_;
     const Catalog& catalog_;
     Context with_;
     Update before_;
-    std::vector<std::pair<Placement, Placement>> held_;
+    std::vector<Placement> held_;
     Outcome outcome_;
 };
 

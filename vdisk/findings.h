@@ -1,4 +1,5 @@
-// What a vdisk's owner tells management. Findings stay true however late they are acted on.
+// What a vdisk's owner tells management. Findings stay true however late they are acted on, but only
+// wishes count once the plan has a newer revision.
 #pragma once
 
 #include <cstdint>
@@ -11,17 +12,10 @@ namespace svc::vdisk {
 // Of a thin copy, in extents.
 struct Wish {
     uint64_t copy = 0;
-    uint64_t needed = 0;  // Writes are waiting unless it has this many.
-    uint64_t wanted = 0;  // Fewer than it has, if it would give some back.
+    uint64_t needed = 0;   // Writes are waiting unless it has this many.
+    uint64_t wanted = 0;   // Fewer than it has, if it would give some back.
     uint64_t vacated = 0;  // The id of a ceiling above which it will never again use anything.
     uint64_t ticket = 0;
-};
-
-// A link that these children no longer need.
-struct Cleaned {
-    uint64_t map = 0;
-    uint64_t run = 0;
-    std::vector<uint64_t> children;
 };
 
 struct Findings {
@@ -29,7 +23,8 @@ struct Findings {
     uint64_t revision = 0;  // Of the plan that it acts on.
     Marks marks;
     std::vector<Wish> wishes;
-    std::vector<Cleaned> cleaned;
+    uint64_t cleaned =
+        0;  // The link onto it, once the children that it will hand to its parent can do without it.
     std::vector<uint64_t> unsettled;  // The mdisks of shed space on which a write may still land.
     uint64_t abandoned_move = 0;
     bool trimmed = false;

@@ -1,5 +1,7 @@
 #include "vdisk/managed_disk.h"
 
+#include "vdisk/thin_layout.h"
+
 namespace svc::vdisk {
 namespace {
 
@@ -30,7 +32,16 @@ ExtentMap::Resolver MdiskGroup::resolver(uint64_t MdiskLayout::*area) const {
 }
 
 uint64_t ManagedDisk::map_sectors_for(const Placement& placement) {
+    if (placement.thin) return map_start(placement);
     return map_start(placement) + PagedMap::sectors_for(GrainMap::map_pages_for(placement.sectors));
+}
+
+uint64_t ManagedDisk::page_room(const Placement& placement, uint64_t extent_sectors) {
+    if (placement.thin)
+        return units_in(placement.extents) *
+               ThinLayout(extent_sectors, placement.thin.grain_sectors).extent_pages();
+    return (units_in(placement.map_chunks) * map_chunk_sectors - map_start(placement)) /
+           PagedMap::sectors_for(1);
 }
 
 ManagedDisk::ManagedDisk(MdiskGroup& group, uint64_t serial, const Placement& placement)

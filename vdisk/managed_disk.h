@@ -48,6 +48,8 @@ class ManagedDisk {
 public:
     // The space that a vdisk of this size needs for its journal and map.
     static uint64_t map_sectors_for(const Placement& placement);
+    // The map pages that fit in the space that it has.
+    static uint64_t page_room(const Placement& placement, uint64_t extent_sectors);
 
     ManagedDisk(MdiskGroup& group, uint64_t serial, const Placement& placement);
 

@@ -55,7 +55,7 @@ struct Evacuation {
     bool operator==(const Evacuation&) const = default;
 
     uint64_t from = 0;
-    uint64_t to = 0;       // An mdisk; or 0 for any other of `to_pool`.
+    uint64_t to = 0;  // An mdisk; or 0 for any other of `to_pool`.
     uint64_t to_pool = 0;
     uint64_t copy = 0;     // Only this copy's extents go; or, if 0, all extents and all maps.
     uint64_t extents = 0;  // To move in all.

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "core/lease.h"
-#include "drivers/backend/command.h"
 #include "core/task.h"
+#include "drivers/backend/command.h"
 
 namespace svc::backend {
 
