@@ -119,8 +119,7 @@ void Cache::adopt_sound() {
     ASSERT(found && found->damaged.empty() && found->worthless.empty() && memory_.recovery_ended());
     for (Page* page : found->pages) {
         Volume& volume = *volumes_.at(table_.memory().descriptor(table_.frame_of(*page)).vdisk).volume;
-        volume.has_pages_ = true;
-        volume.write_back_.adopt(*page);
+        volume.adopt(*page);
     }
     if (!found->pages.empty()) log::info("recovered {} dirty pages", found->pages.size());
 }

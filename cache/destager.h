@@ -21,7 +21,7 @@ namespace svc::cache {
 class WriteBack;
 
 // Neighbouring dirty pages on their way down.
-struct DestageRun {
+struct DestageRun : ListNode {  // Linked by its vdisk.
     static constexpr uint32_t max_pages = max_io_bytes / page_bytes;
 
     BlockIo io;

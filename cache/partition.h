@@ -21,6 +21,7 @@ struct Partition {
           leases(table, reads, writes, writer_waits),
           destager(shard, writes, stuck_changed),
           transfers(shard.run_queue(), 512),
+          reserves(shard.run_queue(), 4096),
           read_aheads(shard.run_queue(), 16) {}
 
     Quota reads;
@@ -28,6 +29,7 @@ struct Partition {
     LeaseSource leases;
     Destager destager;
     Pool<BlockIo> transfers;
+    Pool<BlockIo> reserves;  // Apart, so that writes that wait for space hold up nothing else.
     Pool<ReadAhead> read_aheads;
     uint32_t volumes = 0;
 };

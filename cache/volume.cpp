@@ -17,7 +17,9 @@ Volume::Volume(Shard& shard, PageTable& table, Partition& partition, const Polic
       partition_(partition),
       policy_(policy),
       mirror_(mirror),
-      write_back_(backing_, partition.destager),
+      write_back_(backing_, partition.destager, [this] { space_.give_back_unused(); }),
+      space_(backing_, partition, write_back_, pending_writes_,
+             [this](BlockIo& io) { io.status == Status::ok ? dispatch(io) : finish(io, io.status); }),
       reader_(backing_, partition.transfers, [this](BlockIo& io) { finish(io, io.status); }),
       lock_(shard.run_queue()),
       cached_(options.cached),
@@ -64,7 +66,8 @@ void Volume::admit(BlockIo& io) {
 
 bool Volume::in_write_back() const {
     // While destage fails, a write that we acknowledged could only add to what is stranded.
-    return cached_ && policy_.write_back && !write_through_ && !prepared_ && !write_back_.failing();
+    return cached_ && policy_.write_back && !write_through_ && !prepared_ && !write_back_.failing() &&
+           !space_.is_short();
 }
 
 bool Volume::stays_in_cache(const BlockIo& io) const {
@@ -79,6 +82,24 @@ bool Volume::lock(BlockIo& io, Callback resume) {
 }
 
 void Volume::execute(BlockIo& io) {
+    if (io.operation == Operation::write || io.operation == Operation::write_atomic) {
+        if (backing_.device.is_sparse()) return secure_space(io);
+        space_.note_unreserved();
+    }
+    dispatch(io);
+}
+
+void Volume::secure_space(BlockIo& io) {
+    // What goes round the cache needs no promise, as the back end itself answers it.
+    const bool open = space_.open();
+    if (open && (!stays_in_cache(io) || space_.try_reserve(io))) return dispatch(io);
+    // The lock keeps its place, so no unmap can come between its reservation and its commit.
+    const auto again = [this, &io] { execute(io); };
+    if (!io.hold.linked() && !lock(io, again)) return;
+    open ? space_.reserve(io) : space_.wait(io.wait, again);
+}
+
+void Volume::dispatch(BlockIo& io) {
     if (!stays_in_cache(io)) return after_pending_writes(io, [this, &io] { clear_the_way(io); });
     if (io.operation == Operation::write) return write(io);
     if (pending_writes_ > 0 && backing_.outbox->may_overlap(io, backing_.vdisk)) {
@@ -170,6 +191,11 @@ void Volume::go_round(BlockIo& io) {
 }
 
 void Volume::send_down(BlockIo& io) {
+    // The back end's limit may have fallen while the request waited.
+    if (io.operation == Operation::write_atomic && io.sectors > max_atomic_sectors()) {
+        partition_.transfers.slots().sched_signal();
+        return finish(io, Status::failed);
+    }
     BlockIo& transfer = partition_.transfers.take();
     transfer.prepare(io.operation, io.sector, io.sectors, io.data, [this, &io, &transfer] {
         io.sectors = transfer.sectors;

@@ -7,7 +7,7 @@
 // Whatever must go round the cache (unmap, atomic writes, writes in write-through or while destage fails,
 // everything with `-cache none`) locks its pages, has the dirty ones destaged, waits until the partner has
 // dropped its copies, drops them too and goes down itself. Overlapping requests queue behind it in their
-// order.
+// order. So they do behind a write that waits for a sparse back end to set its space aside.
 #pragma once
 
 #include <cstdint>
@@ -16,6 +16,7 @@
 
 #include "cache/partition.h"
 #include "cache/reader.h"
+#include "cache/space.h"
 #include "cache/stream_detector.h"
 #include "cache/write_back.h"
 #include "core/block_device.h"
@@ -106,9 +107,11 @@ private:
 
     void make_stable(Control& control, CallbackOf<Control&> then);
     void discard(Control& control, CallbackOf<Control&> then);
+    void settle(Control& control);
     void end_hold(Control& control);
     void admit_held();
     void forget_clean_pages();
+    void adopt(Page& page);
     void disown_pages();
     void fall_idle(Control& control);
 
@@ -117,6 +120,8 @@ private:
     bool in_write_back() const;
     bool stays_in_cache(const BlockIo& io) const;
     void execute(BlockIo& io);
+    void secure_space(BlockIo& io);
+    void dispatch(BlockIo& io);
     void read(BlockIo& io);
     void read_ahead(const BlockIo& io);
     void write(BlockIo& io);
@@ -135,6 +140,8 @@ private:
     const Policy& policy_;
     Mirror* mirror_;
     WriteBack write_back_;
+    uint32_t pending_writes_ = 0;  // In the outbox.
+    Space space_;
     Reader reader_;
     StreamDetector streams_;
     List<BlockIo> arrivals_;
@@ -149,8 +156,7 @@ private:
     uint32_t holds_ = 0;
     bool write_through_ = false;
     bool prepared_ = false;
-    uint32_t pending_writes_ = 0;  // In the outbox.
-    bool has_pages_ = false;       // Spares the search for pages in a vdisk that has never had any.
+    bool has_pages_ = false;  // Spares the search for pages in a vdisk that has never had any.
     uint64_t read_hits_ = 0;
     uint64_t read_misses_ = 0;
 

@@ -40,7 +40,7 @@ void Volume::report(Control& control, Status status) {
 void Volume::make_stable(Control& control, CallbackOf<Control&> then) {
     control.next = then;
     after_pending_writes(control.io, [this, &control] {
-        write_back_.make_all_stable(control.io, [&control] { control.next(control); });
+        write_back_.make_all_stable(control.io, [this, &control] { settle(control); });
     });
 }
 
@@ -49,9 +49,14 @@ void Volume::discard(Control& control, CallbackOf<Control&> then) {
     after_pending_writes(control.io, [this, &control] {
         write_back_.abandon(control.io.wait, [this, &control] {
             write_back_.discard_all();
-            control.next(control);
+            settle(control);
         });
     });
+}
+
+void Volume::settle(Control& control) {
+    if (space_.settle()) return control.next(control);
+    space_.wait(control.io.wait, [this, &control] { settle(control); });
 }
 
 void Volume::drain(Done done) {
@@ -103,6 +108,7 @@ void Volume::end_hold(Control& control) {
 }
 
 void Volume::release(bool forget_pages) {
+    online_checked_at_ = -1;  // A target comes online in this very turn.
     if (forget_pages) forget_clean_pages();
     if (holds_ > 0 && --holds_ == 0) admit_held();
 }
@@ -157,9 +163,14 @@ void Volume::take_over() {
     List<Page> pages;
     backing_.key = mirror_->copies_.hand_out(backing_.vdisk, pages);
     if (pages.empty()) return;
-    has_pages_ = true;
-    for (Page& page : pages) write_back_.adopt(page);
+    for (Page& page : pages) adopt(page);
     mirror_->on_copies_adopted();
+}
+
+void Volume::adopt(Page& page) {
+    has_pages_ = true;
+    space_.note_unreserved();
+    write_back_.adopt(page);
 }
 
 void Volume::set_write_through(bool on) {

@@ -1,6 +1,8 @@
 // WriteBack: committing pages, and waiting for them to be stable.
 #include "cache/write_back.h"
 
+#include <algorithm>
+
 #include "cache/events.h"
 
 namespace svc::cache {
@@ -15,10 +17,11 @@ namespace {
 
 }  // namespace
 
-WriteBack::WriteBack(const Backing& backing, Destager& destager)
+WriteBack::WriteBack(const Backing& backing, Destager& destager, Callback cleaned)
     : backing_(backing),
       table_(backing.table),
       destager_(destager),
+      cleaned_(cleaned),
       retry_timer_(backing.shard),
       quiet_(backing.shard.run_queue(), 0) {}
 
@@ -91,6 +94,18 @@ void WriteBack::adopt(Page& page) {
     enqueue(page);
     table_.unpin(page);
     destager_.note_write(*this);
+}
+
+std::vector<uint64_t> WriteBack::list_dirty_pages() const {
+    std::vector<uint64_t> indices;
+    indices.reserve(dirty_pages_);
+    for (const List<Page>* pages : {&queue_, &urgent_, &failed_})
+        for (const Page& page : *pages) indices.push_back(page.index);
+    // These stand for the newer versions that wait behind them too.
+    for (const DestageRun& run : runs_)
+        for (uint32_t i = 0; i < run.page_count; ++i) indices.push_back(run.first_page + i);
+    std::ranges::sort(indices);
+    return indices;
 }
 
 void WriteBack::set_hurried(bool hurried) {
@@ -188,11 +203,11 @@ void WriteBack::abandon(WaitEntry& entry, Callback then) {
     for (List<BlockIo>* waiters : {&range_waiters_, &barrier_waiters_, &next_barrier_waiters_})
         resume_all(*waiters, Status::offline);
     quiet_.sched_wait(entry, then);
-    if (runs_ == 0) quiet_.sched_signal_all();
+    if (runs_.empty()) quiet_.sched_signal_all();
 }
 
 void WriteBack::discard_all() {
-    ASSERT(abandoned_ && runs_ == 0);
+    ASSERT(abandoned_ && runs_.empty());
     for (List<Page>* pages : {&queue_, &urgent_, &failed_})
         for (Page& page : *pages) mark_clean(page);
     report_stuck_pages();

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "cache/destager.h"
 #include "cache/outbox.h"
@@ -36,9 +37,11 @@ struct Backing {
 
 class WriteBack : public ListNode {  // Linked by its destager.
 public:
-    WriteBack(const Backing& backing, Destager& destager);
+    // `cleaned` is told when a destage leaves no page dirty.
+    WriteBack(const Backing& backing, Destager& destager, Callback cleaned);
 
     uint64_t dirty_pages() const { return dirty_pages_; }
+    std::vector<uint64_t> list_dirty_pages() const;  // Their indices, in order.
     // From a failed destage until no page is dirty. Only writes that were already on their way to the
     // partner may be committed meanwhile.
     bool failing() const { return failing_; }
@@ -100,13 +103,14 @@ private:
     const Backing& backing_;
     PageTable& table_;
     Destager& destager_;
+    Callback cleaned_;
 
     List<Page> queue_;  // Oldest first.
     List<Page> urgent_;
     List<Page> failed_;
     bool urgent_turn_ = false;
     uint64_t dirty_pages_ = 0;  // Superseded versions that are still destaging count too.
-    uint32_t runs_ = 0;
+    List<DestageRun> runs_;
     bool hurried_ = false;
     uint64_t last_release_ = 0;
 

@@ -48,7 +48,7 @@ void WriteBack::start_run(DestageRun& run) {
         run.pages[run.page_count++] = table_.data_of(*page);
         last = page;
     }
-    ++runs_;
+    runs_.push_back(run);
     run.unwritten = run.page_count == 1 ? to_write(*first) : 0;
     if (run.unwritten != 0) return write_next_part(run);
     const uint32_t begin = first_run(to_write(*first)).first;
@@ -86,9 +86,11 @@ void WriteBack::on_written(DestageRun& run) {
     update_barrier();
     report_stuck_pages();
 
+    run.unlink();
     destager_.on_run_ended(run);
     if (has_work()) destager_.schedule(*this);
-    if (--runs_ == 0) quiet_.sched_signal_all();
+    if (runs_.empty()) quiet_.sched_signal_all();
+    if (dirty_pages_ == 0) cleaned_();
 }
 
 void WriteBack::end_destage(Page& page, Status status) {
