@@ -109,6 +109,7 @@ void Volume::end_hold(Control& control) {
 
 void Volume::release(bool forget_pages) {
     online_checked_at_ = -1;  // A target comes online in this very turn.
+    admit_arrivals();
     if (forget_pages) forget_clean_pages();
     if (holds_ > 0 && --holds_ == 0) admit_held();
 }

@@ -12,7 +12,8 @@
 
 namespace svc::group {
 
-// Vdisks' reservations and mode pages, by tenure. Among changes, an empty one erases.
+// Vdisks' reservations and mode pages, by tenure, and their marks, by `marks_key`. Among changes, an empty
+// one erases.
 using States = std::map<uint64_t, std::vector<std::byte>>;
 
 struct View {

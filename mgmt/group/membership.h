@@ -157,6 +157,7 @@ private:
     std::function<void(bool)> left_;
     bool draining_ = false;
     bool drain_failed_ = false;
+    Nanos rest_by_ = 0;  // Set once it has drained.
 };
 
 }  // namespace svc::group

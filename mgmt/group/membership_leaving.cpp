@@ -10,6 +10,7 @@ namespace {
 
 // How long a stop waits for an arbiter that says nothing, on top of a lease.
 constexpr Nanos arbiter_patience = 3 * second;
+constexpr Nanos rest_patience = 2 * second;
 
 }  // namespace
 
@@ -72,10 +73,16 @@ void Membership::review_leaving() {
 }
 
 void Membership::drain_alone(bool no_arbiter) {
-    if (!cache_counts_ || drain_failed_ || no_arbiter) return stop();
+    // The layers under the cache survive a crash, so they are not waited for long.
+    const bool rested = rest_by_ != 0 && (!ownership_.owns_any() || now() >= rest_by_);
+    if ((!cache_counts_ && rested) || drain_failed_ || no_arbiter) return stop();
     if (std::exchange(draining_, true)) return;
     around_.cache.drain([this](Status status) {
         drain_failed_ = status != Status::ok;
+        if (!drain_failed_ && !in(State::stopped)) {
+            rest_by_ = now() + rest_patience;
+            ownership_.rest();
+        }
         poll();
         review_later();
     });

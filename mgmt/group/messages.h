@@ -23,13 +23,13 @@ struct Message {
         leaving,  // The sender is to stop, and wants no vdisk.
         goodbye,  // It owns none, and will take none.
 
-        want,       // subject: a tenure.
+        want,       // subject: a tenure. value: the revision of the sender's plan for it.
         unsettled,  // tail: mdisks on which the receiver must fence the sender.
-        give,       // subject: a tenure.
+        give,       // subject: a tenure. value: how many more of its family follow.
 
         states_begin,  // The states up to `states_end` are all that there are.
         state_part,    // tail: leading bytes of the next state.
-        state,         // subject: a tenure. value: a ticket. tail: its last bytes.
+        state,         // subject: a tenure or `marks_key`. value: a ticket. tail: its last bytes.
         states_end,    // value: a ticket.
         stored,        // value: all up to this ticket are durable.
     };

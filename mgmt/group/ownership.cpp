@@ -1,9 +1,8 @@
+// Ownership: what belongs where.
 #include "mgmt/group/ownership.h"
 
 #include <algorithm>
 #include <utility>
-
-#include "cache/volume.h"
 
 namespace svc::group {
 
@@ -16,6 +15,7 @@ Ownership::Ownership(const Surroundings& surroundings, uint32_t node, scsi::Serv
       server_(server),
       router_(router),
       states_(states),
+      watch_timer_(around_.shard),
       stuck_timer_(around_.shard),
       settle_timer_(around_.shard) {}
 
@@ -26,14 +26,14 @@ void Ownership::add(VdiskConfig config) {
     Vdisk& vdisk = vdisks_[config.disk.serial];
     vdisk.config = std::move(config);
     by_tenure_[vdisk.config.tenure] = &vdisk;
-    if (leads_ && !departed_) take(vdisk);
-    advance(vdisk);
+    leads_ && !departed_ && !resting_ ? take({&vdisk}) : set_route(vdisk, others_);
+    advance_later(vdisk);
 }
 
 void Ownership::set_preferred_node(uint64_t serial, uint32_t node) {
     Vdisk& vdisk = vdisks_.at(serial);
     vdisk.config.preferred_node = node;
-    advance(vdisk);
+    advance_later(vdisk);
 }
 
 void Ownership::retire(uint64_t serial, bool keep_data) {
@@ -41,11 +41,12 @@ void Ownership::retire(uint64_t serial, bool keep_data) {
     leave_server(vdisk);
     vdisk.fate = std::max(vdisk.fate, keep_data ? Fate::moves : Fate::ends);
     stuck_.erase(vdisk.config.tenure);
-    advance(vdisk);
+    advance_later(vdisk);
 }
 
 void Ownership::remove(uint64_t serial, std::function<void()> done) {
     vdisks_.at(serial).removed = std::move(done);
+    states_.give_up_marks(serial);
     retire(serial, false);
 }
 
@@ -64,7 +65,9 @@ uint32_t Ownership::owner_of(uint64_t serial) const {
 }
 
 bool Ownership::moves_any() const {
-    return std::ranges::any_of(vdisks_, [](const auto& entry) { return entry.second.pending > 0; });
+    // The pause allows for a partner that is about to learn of a new plan.
+    return around_.shard.now() < moving_until_ ||
+           std::ranges::any_of(vdisks_, [](const auto& entry) { return entry.second.pending > 0; });
 }
 
 void Ownership::route_others(Route route) {
@@ -72,14 +75,18 @@ void Ownership::route_others(Route route) {
     partner_leaving_ = partner_departed_ = false;
     asked_.clear();
     wanted_.clear();
+    arriving_.clear();
+    route == Route::partner ? watch() : watch_timer_.cancel();
     advance_all();
 }
 
 void Ownership::take_all() {
     leads_ = true;
     departed_ = false;
+    Family all;
     for (auto& [serial, vdisk] : vdisks_)
-        if (vdisk.machine.in(State::idle) && !vdisk.removed) take(vdisk);
+        if (vdisk.in(State::idle) && !vdisk.removed) all.push_back(&vdisk);
+    take(all);
     advance_all();
 }
 
@@ -93,21 +100,37 @@ void Ownership::set_departed(uint32_t node) {
     advance_all();
 }
 
+void Ownership::rest() {
+    resting_ = true;
+    advance_all();
+}
+
 bool Ownership::on_message(const Message& message) {
     if (message.kind == Kind::unsettled) {
         around_.environment.fence_partner_on(unsettled_in(message));
         return true;
     }
+    if (message.kind == Kind::give) return on_give(message);
     const auto found = by_tenure_.find(message.subject);
-    Vdisk* const vdisk = found == by_tenure_.end() ? nullptr : found->second;
-    if (message.kind == Kind::want) wanted_.insert(message.subject);
-    // If it crossed our goodbye, the partner takes it back.
-    if (vdisk == nullptr || vdisk->removed || departed_) return true;
-    if (message.kind == Kind::give) {
-        if (!vdisk->machine.in(State::idle)) return false;
-        take(*vdisk);
+    const bool known = found != by_tenure_.end();
+    if (known && found->second->in(State::idle)) return true;  // It crossed our `give`.
+    wanted_[message.subject] = message.value;
+    if (known) advance_later(*found->second);
+    return true;
+}
+
+bool Ownership::on_give(const Message& message) {
+    arriving_.insert(message.subject);
+    if (message.value > 0) return true;
+    Family family;
+    for (const uint64_t tenure : std::exchange(arriving_, {})) {
+        const auto found = by_tenure_.find(tenure);
+        // If it crossed our goodbye, the partner takes it back.
+        if (found == by_tenure_.end() || found->second->removed || departed_) continue;
+        if (!found->second->in(State::idle)) return false;
+        family.push_back(found->second);
     }
-    advance(*vdisk);
+    take(family);
     return true;
 }
 
@@ -120,164 +143,110 @@ uint32_t Ownership::heir() const {
     return partner_leaving_ ? node_ : 0;
 }
 
-uint32_t Ownership::home_of(const Vdisk& vdisk) const {
-    return heir() != 0 ? heir() : vdisk.config.preferred_node;
+// Without those that are leaving the group, each of which goes by itself.
+Ownership::Family Ownership::family_of(Vdisk& vdisk) {
+    if (vdisk.config.layers == nullptr) return {&vdisk};
+    Family family;
+    for (const uint64_t serial : vdisk.config.layers->family())
+        if (const auto found = vdisks_.find(serial);
+            found != vdisks_.end() && found->second.fate == Fate::stays)
+            family.push_back(&found->second);
+    return family;
 }
 
-bool Ownership::is_to_go(const Vdisk& vdisk) const {
-    return vdisk.fate == Fate::stays && home_of(vdisk) != node_ && wanted_.contains(vdisk.config.tenure);
+// With an older plan, the partner would not know where our data is, or what our marks mean.
+bool Ownership::is_wanted(const Vdisk& vdisk) const {
+    const auto found = wanted_.find(vdisk.config.tenure);
+    return found != wanted_.end() && found->second >= vdisk.revision();
 }
 
 void Ownership::set_route(const Vdisk& vdisk, Route route) {
     if (vdisk.fate == Fate::stays) router_.set_route(vdisk.serial(), route);
 }
 
-void Ownership::advance_all() {
-    for (auto& [serial, vdisk] : vdisks_) advance(vdisk);
-    on_change();
+void Ownership::wait_idle(Vdisk& vdisk, uint32_t home) {
+    const uint64_t tenure = vdisk.config.tenure;
+    set_route(vdisk, others_);
+    if (others_ != Route::partner || home != node_) {
+        asked_.erase(tenure);
+        return;
+    }
+    const uint64_t revision = vdisk.revision();
+    const auto [asked, first] = asked_.try_emplace(tenure, revision);
+    if (std::exchange(asked->second, revision) != revision || first)
+        Message{.kind = Kind::want, .subject = tenure, .value = revision}.send(around_.link);
 }
 
-void Ownership::end_call(Vdisk& vdisk) {
-    --vdisk.pending;
-    advance(vdisk);
+// Plans and families change unannounced. This looks at the vdisks that are changing hands, and at a few
+// others.
+void Ownership::watch() {
+    constexpr size_t others_at_a_time = 64;
+    watch_timer_.start(100 * millisecond, [this] { watch(); });
+    for (const std::map<uint64_t, uint64_t>* requests : {&asked_, &wanted_})
+        for (const auto& request : *requests) due_.insert(request.first);
+    auto next = vdisks_.upper_bound(last_watched_);
+    for (size_t i = 0; i < others_at_a_time && next != vdisks_.end(); ++i, ++next) {
+        due_.insert(next->second.config.tenure);
+        last_watched_ = next->first;
+    }
+    if (next == vdisks_.end()) last_watched_ = 0;
+    advance_due();
+}
+
+void Ownership::advance_all() {
+    for (const auto& entry : by_tenure_) due_.insert(entry.first);
+    advance_due();
+}
+
+// So that a family is looked at once, however many of its members have news.
+void Ownership::advance_later(const Vdisk& vdisk) {
+    due_.insert(vdisk.config.tenure);
+    if (!due_entry_.linked()) around_.shard.run_queue().sched_async(due_entry_, [this] { advance_due(); });
+}
+
+void Ownership::advance_due() {
+    while (!due_.empty()) {
+        const auto found = by_tenure_.find(due_.extract(due_.begin()).value());
+        if (found == by_tenure_.end()) continue;
+        Vdisk& vdisk = *found->second;
+        vdisk.fate == Fate::stays ? advance_family(family_of(vdisk)) : advance_departure(vdisk);
+    }
+    on_change();
 }
 
 // Each step looks afresh at what is wanted, so a handover whose reason has gone is undone from wherever it
 // is.
-void Ownership::advance(Vdisk& vdisk) {
-    if (vdisk.pending > 0) return;
-    if (vdisk.removed) return finish_removal(vdisk);
-    switch (vdisk.machine.state()) {
-        case State::idle: wait_idle(vdisk); break;
-        case State::serving:
-            if (stuck_.contains(vdisk.config.tenure)) break;
-            if (vdisk.fate != Fate::stays)
-                stand_down(vdisk);
-            else if (is_to_go(vdisk))
-                drain(vdisk);
-            break;
-        case State::draining: is_to_go(vdisk) ? quiesce(vdisk) : resume(vdisk); break;
-        case State::quiescing: is_to_go(vdisk) ? stand_down(vdisk) : resume(vdisk); break;
-        case State::stood_down:
-            if (vdisk.fate != Fate::stays)
-                release(vdisk);
-            else
-                is_to_go(vdisk) ? give(vdisk) : take(vdisk);
-            break;
-        case State::standing_down:
-        case State::released: break;
+void Ownership::advance_family(const Family& family) {
+    const uint32_t home = heir() != 0 ? heir() : family.front()->config.preferred_node;
+    Family here;
+    bool to_go = true;
+    for (Vdisk* vdisk : family) {
+        due_.erase(vdisk->config.tenure);
+        if (!vdisk->is_owned()) {
+            wait_idle(*vdisk, home);
+            continue;
+        }
+        here.push_back(vdisk);
+        to_go = to_go && (resting_ || (home != node_ && is_wanted(*vdisk))) &&
+                !stuck_.contains(vdisk->config.tenure);
     }
-    on_change();
+    if (!here.empty()) to_go ? step_away(here) : step_back(here);
 }
 
-void Ownership::wait_idle(Vdisk& vdisk) {
-    set_route(vdisk, others_);
-    if (others_ != Route::partner || vdisk.fate != Fate::stays || home_of(vdisk) != node_)
-        asked_.erase(vdisk.config.tenure);
-    else if (asked_.insert(vdisk.config.tenure).second)
-        Message{.kind = Kind::want, .subject = vdisk.config.tenure}.send(around_.link);
-}
-
-void Ownership::take(Vdisk& vdisk) {
-    owned_ += vdisk.machine.in(State::idle) ? 1 : 0;
-    vdisk.machine.fire(around_.shard, Event::take);
+void Ownership::advance_departure(Vdisk& vdisk) {
     asked_.erase(vdisk.config.tenure);
-    if (vdisk.config.layers != nullptr) vdisk.config.layers->claim();
-    vdisk.config.volume->take_over();
-    if (vdisk.config.layers != nullptr) vdisk.config.layers->activate();
-    set_route(vdisk, Route::local);
-}
-
-// Hosts go on meanwhile, so they are held only for the little that is left.
-void Ownership::drain(Vdisk& vdisk) {
-    vdisk.machine.fire(around_.shard, Event::drain);
-    ++vdisk.pending;
-    vdisk.config.volume->set_write_through(true);
-    vdisk.config.volume->drain([this, &vdisk](Status status) {
-        if (status != Status::ok) return note_stuck(vdisk);
-        end_call(vdisk);
-    });
-}
-
-void Ownership::quiesce(Vdisk& vdisk) {
-    vdisk.machine.fire(around_.shard, Event::quiesce);
-    ++vdisk.pending;
-    router_.quiesce(vdisk.serial(), [this, &vdisk] { end_call(vdisk); });
-}
-
-void Ownership::stand_down(Vdisk& vdisk) {
-    vdisk.machine.fire(around_.shard, Event::stand_down);
-    ++vdisk.pending;
-    vdisk.config.volume->stand_down(vdisk.fate == Fate::ends, [this, &vdisk](Status status) {
-        if (status != Status::ok) return note_stuck(vdisk);
-        const auto stopped = [this, &vdisk] {
-            if (vdisk.config.layers != nullptr) vdisk.config.layers->yield();
-            vdisk.machine.fire(around_.shard, Event::stopped);
-            end_call(vdisk);
-        };
-        if (vdisk.config.layers != nullptr) return vdisk.config.layers->deactivate(stopped);
-        vdisk.config.forget_maps ? vdisk.config.forget_maps(stopped) : stopped();
-    });
-}
-
-void Ownership::note_stuck(Vdisk& vdisk) {
-    stuck_.insert(vdisk.config.tenure);
-    if (!stuck_timer_.running()) {
-        stuck_timer_.start(second, [this] {
-            for (const uint64_t tenure : std::exchange(stuck_, {})) advance(*by_tenure_.at(tenure));
-        });
+    if (vdisk.pending > 0) return;
+    switch (vdisk.machine.state()) {
+        case State::draining:
+        case State::quiescing: return resume(vdisk);
+        case State::serving:
+            if (!stuck_.contains(vdisk.config.tenure)) stand_down(vdisk);
+            return;
+        case State::stood_down: return deactivate(vdisk);
+        default:
+            if (vdisk.removed) return finish_removal(vdisk);
+            if (vdisk.in(State::deactivated)) release(vdisk);
     }
-    --vdisk.pending;
-    resume(vdisk);
-}
-
-void Ownership::resume(Vdisk& vdisk) {
-    vdisk.machine.fire(around_.shard, Event::resume);
-    vdisk.config.volume->set_write_through(false);
-    set_route(vdisk, Route::local);
-    advance(vdisk);
-}
-
-void Ownership::give(Vdisk& vdisk) {
-    vdisk.machine.fire(around_.shard, Event::give);
-    --owned_;
-    wanted_.erase(vdisk.config.tenure);
-    // A write that we gave up on must not land on the partner's newer one.
-    if (!around_.environment.is_settled(vdisk.serial()))
-        send_unsettled(around_.link, around_.environment.unsettled_mdisks());
-    router_.hand_over(vdisk.serial());
-    Message{.kind = Kind::give, .subject = vdisk.config.tenure}.send(around_.link);
-    set_route(vdisk, Route::partner);
-}
-
-// Without a lease, the partner may have become the owner and still be writing.
-void Ownership::release(Vdisk& vdisk) {
-    if (around_.lease.valid() && around_.environment.is_settled(vdisk.serial())) {
-        vdisk.machine.fire(around_.shard, Event::release);
-        --owned_;
-        const uint64_t tenure = vdisk.config.tenure;
-        return around_.environment.on_released(vdisk.serial(), tenure, states_.of(tenure));
-    }
-    unsettled_.insert(vdisk.config.tenure);
-    if (settle_timer_.running()) return;
-    settle_timer_.start(50 * millisecond, [this] {
-        for (const uint64_t tenure : std::exchange(unsettled_, {})) advance(*by_tenure_.at(tenure));
-    });
-}
-
-void Ownership::finish_removal(Vdisk& vdisk) {
-    ++vdisk.pending;
-    around_.shard.run_queue().sched_async(vdisk.removal, [this, &vdisk] {
-        const uint64_t tenure = vdisk.config.tenure;
-        const std::function<void()> done = std::move(vdisk.removed);
-        if (!vdisk.machine.in(State::idle) && !vdisk.machine.in(State::released)) --owned_;
-        for (std::set<uint64_t>* tenures : {&asked_, &wanted_, &stuck_, &unsettled_}) tenures->erase(tenure);
-        states_.remove(tenure);
-        by_tenure_.erase(tenure);
-        vdisks_.erase(vdisk.serial());
-        on_change();
-        done();
-    });
 }
 
 }  // namespace svc::group

@@ -1,10 +1,14 @@
 // Which node of the pair runs each vdisk. A node that goes on alone takes them all, and from then on it
 // leads: new vdisks are its own. Otherwise a vdisk changes hands only by its owner's `give`, drained, and
 // only when both nodes' configurations agree on where it belongs.
+//
+// A family, which FlashCopy ties together, belongs where its oldest member does, and changes hands as one. A
+// destage of one member may use the layers of any other, so all caches are idle before any layers are.
 #pragma once
 
 #include <map>
 #include <set>
+#include <vector>
 
 #include "core/state_machine.h"
 #include "drivers/scsi/router.h"
@@ -14,8 +18,10 @@
 namespace svc::group {
 
 struct OwnershipTable {
-    SVC_MACHINE("vdisk_owner", (idle, serving, draining, quiescing, standing_down, stood_down, released),
-                (take, drain, quiesce, stand_down, stopped, resume, give, release))
+    SVC_MACHINE("vdisk_owner",
+                (idle, serving, draining, quiescing, standing_down, stood_down, deactivating, deactivated,
+                 released),
+                (take, drain, quiesce, stand_down, deactivate, stopped, resume, give, rest, release))
     static constexpr auto edges() {
         using enum State;
         using enum Event;
@@ -28,9 +34,13 @@ struct OwnershipTable {
                                     {quiescing, resume, serving},
                                     {standing_down, stopped, stood_down},
                                     {standing_down, resume, serving},
-                                    {stood_down, give, idle},
+                                    {stood_down, deactivate, deactivating},
                                     {stood_down, take, serving},
-                                    {stood_down, release, released}});
+                                    {deactivating, stopped, deactivated},
+                                    {deactivated, give, idle},
+                                    {deactivated, rest, idle},
+                                    {deactivated, take, serving},
+                                    {deactivated, release, released}});
     }
 };
 
@@ -55,6 +65,8 @@ public:
     void set_leaving(uint32_t node);
     // It has said goodbye.
     void set_departed(uint32_t node);
+    // This node is alone, has drained, and is about to stop: it lets go of every vdisk, for good.
+    void rest();
     // False if it makes no sense.
     bool on_message(const Message& message);
 
@@ -62,6 +74,7 @@ public:
     // This node is to stop, and its partner is to have every vdisk.
     bool yields() const { return heir() == partner_of(node_); }
     bool owns_any() const { return owned_ > 0; }
+    // One is taking a step, or has only just ended one.
     bool moves_any() const;
     // One waits for a sick back end.
     bool stuck() const { return !stuck_.empty() || !unsettled_.empty(); }
@@ -77,6 +90,9 @@ private:
 
     struct Vdisk {
         uint64_t serial() const { return config.disk.serial; }
+        uint64_t revision() const { return config.layers != nullptr ? config.layers->revision() : 0; }
+        bool in(State state) const { return machine.in(state); }
+        bool is_owned() const { return !in(State::idle) && !in(State::released); }
 
         VdiskConfig config;
         StateMachine<OwnershipTable> machine;
@@ -85,23 +101,35 @@ private:
         std::function<void()> removed;
         WaitEntry removal;
     };
+    using Family = std::vector<Vdisk*>;  // Oldest first.
 
+    // ownership.cpp: what belongs where.
     uint32_t heir() const;
-    uint32_t home_of(const Vdisk& vdisk) const;
-    bool is_to_go(const Vdisk& vdisk) const;
+    Family family_of(Vdisk& vdisk);
+    bool is_wanted(const Vdisk& vdisk) const;
     void set_route(const Vdisk& vdisk, Route route);
     void leave_server(Vdisk& vdisk);
-
+    bool on_give(const Message& message);
+    void wait_idle(Vdisk& vdisk, uint32_t home);
+    void watch();
     void advance_all();
-    void advance(Vdisk& vdisk);
+    void advance_later(const Vdisk& vdisk);
+    void advance_due();
+    void advance_family(const Family& family);
+    void advance_departure(Vdisk& vdisk);
+
+    // ownership_steps.cpp: getting it there.
+    void step_away(const Family& family);
+    void step_back(const Family& family);
     void end_call(Vdisk& vdisk);
-    void wait_idle(Vdisk& vdisk);
-    void take(Vdisk& vdisk);
+    void take(const Family& family);
     void drain(Vdisk& vdisk);
     void quiesce(Vdisk& vdisk);
     void stand_down(Vdisk& vdisk);
+    void deactivate(Vdisk& vdisk);
     void resume(Vdisk& vdisk);
-    void give(Vdisk& vdisk);
+    void let_go(Vdisk& vdisk, Event event);
+    void give(const Family& family);
     void release(Vdisk& vdisk);
     void finish_removal(Vdisk& vdisk);
     void note_stuck(Vdisk& vdisk);
@@ -121,11 +149,18 @@ private:
     bool partner_leaving_ = false;
     bool departed_ = false;
     bool partner_departed_ = false;
-    // Tenures, each.
-    std::set<uint64_t> asked_;
-    std::set<uint64_t> wanted_;  // By the partner, who may know of a vdisk before we do.
+    bool resting_ = false;
+    Nanos moving_until_ = 0;
+    uint64_t last_watched_ = 0;  // A serial.
+    // By tenure, each. The first two have the revision of the plan that the asker has.
+    std::map<uint64_t, uint64_t> asked_;
+    std::map<uint64_t, uint64_t> wanted_;  // By the partner, who may know of a vdisk before we do.
+    std::set<uint64_t> arriving_;          // Given, while the rest of their family is on its way.
+    std::set<uint64_t> due_;
     std::set<uint64_t> stuck_;
     std::set<uint64_t> unsettled_;
+    WaitEntry due_entry_;
+    Timer watch_timer_;
     Timer stuck_timer_;
     Timer settle_timer_;
 };

@@ -56,6 +56,11 @@ void SavedStates::save_marks(uint64_t serial, std::vector<std::byte> marks, Call
     begin_save(marks_key(tenures_.at(serial)), std::move(marks), done);
 }
 
+void SavedStates::give_up_marks(uint64_t serial) {
+    disks_.at(tenures_.at(serial)).keeps_marks = false;
+    confirm_later();
+}
+
 void SavedStates::begin_save(uint64_t key, std::vector<std::byte> state, CallbackOf<bool> done) {
     const auto save = saving_.insert(saving_.end(), {key, std::move(state), done});
     local_.save(save->key, save->state, [this, save](bool durable) { on_saved(save, durable); });
@@ -70,6 +75,7 @@ void SavedStates::on_saved(Saves::iterator save, bool durable) {
     current_[save->key] = std::move(save->state);
     unconfirmed_.splice(unconfirmed_.end(), saving_, save);
     if (to_partner_) save->ticket = send(save->key);
+    if (is_given_up(save->key)) confirm_later();
     if (!to_arbiter_) return;
     unpublished_.insert(save->key);
     on_unpublished();
@@ -87,15 +93,21 @@ void SavedStates::confirm_later() {
     if (!confirm_entry_.linked()) shard_.run_queue().sched_async(confirm_entry_, [this] { confirm(); });
 }
 
+bool SavedStates::is_given_up(uint64_t key) const {
+    const auto disk = disks_.find(tenure_of(key));
+    return key != tenure_of(key) && disk != disks_.end() && !disk->second.keeps_marks;
+}
+
 void SavedStates::confirm() {
-    if (!to_partner_ && !to_arbiter_) return;
-    std::vector<CallbackOf<bool>> confirmed;
+    std::vector<std::pair<CallbackOf<bool>, bool>> ended;
     unconfirmed_.remove_if([&](const Save& save) {
-        if ((to_partner_ && save.ticket > acknowledged_) || unpublished_.contains(save.key)) return false;
-        confirmed.push_back(save.done);
+        const bool kept =
+            (to_partner_ ? save.ticket <= acknowledged_ : to_arbiter_) && !unpublished_.contains(save.key);
+        if (!kept && !is_given_up(save.key)) return false;
+        ended.emplace_back(save.done, kept);
         return true;
     });
-    for (const CallbackOf<bool>& done : confirmed) done(true);
+    for (const auto& [done, kept] : ended) done(kept);
     if (shared_ && acknowledged_ >= share_ticket_) std::exchange(shared_, {})();
 }
 

@@ -20,6 +20,8 @@ public:
     void save(uint64_t disk_serial, std::vector<std::byte> state, CallbackOf<bool> done) override;
     const std::vector<std::byte>& marks_of(uint64_t serial) const;
     void save_marks(uint64_t serial, std::vector<std::byte> marks, CallbackOf<bool> done);
+    // The vdisk is being removed, which must not wait for anyone: its saves fail.
+    void give_up_marks(uint64_t serial);
 
     // `initial` stands until the group has saved another.
     void add(uint64_t serial, uint64_t tenure, std::vector<std::byte> initial);
@@ -52,6 +54,7 @@ private:
         uint64_t serial;
         std::vector<std::byte> initial;
         bool in_server = true;
+        bool keeps_marks = true;
     };
     struct Save {
         uint64_t key;
@@ -65,6 +68,7 @@ private:
     void on_saved(Saves::iterator save, bool durable);
     uint64_t send(uint64_t key);
     void confirm_later();
+    bool is_given_up(uint64_t key) const;
     void confirm();
 
     bool receive(const Message& message);

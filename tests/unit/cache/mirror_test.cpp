@@ -2,12 +2,13 @@
 
 #include "core/error.h"
 #include "tests/unit/cache/pair_rig.h"
+#include "tests/unit/cache/sparse_disk.h"
 
 namespace svc::test {
 namespace {
 
 namespace wire = cache::wire;
-using Answer = std::shared_ptr<std::optional<Rig::Outcome>>;
+using Answer = Rig::Answer;
 constexpr uint64_t disk_sectors = 1 << 16;
 constexpr auto for_writing = PageLease::Purpose::write;
 
@@ -16,10 +17,7 @@ struct Node : PairedRig {
         : PairedRig(files, 1), disk(shard, disk_sectors, medium) {}
 
     Answer ask(Request request, cache::Volume* other = nullptr) {
-        auto answer = std::make_shared<Answer::element_type>();
-        request.done = [answer](Outcome outcome) { *answer = std::move(outcome); };
-        start(other != nullptr ? *other : volume, std::move(request));
-        return answer;
+        return begin(other != nullptr ? *other : volume, std::move(request));
     }
     Answer ask_write(uint64_t sector, uint64_t sectors, uint8_t fill, bool fua = false) {
         return ask({Operation::write, sector, sectors, filled(sectors, fill), fua});
@@ -92,6 +90,69 @@ struct Unpaired {
 struct Paired : Unpaired {
     Paired() { pair(); }
 };
+
+TEST_CASE_METHOD(Paired, "A hold ends only once the partner has no copy to replay", "[mirror][hold]") {
+    write(*a, 0, 8, 1);
+    b->link.set_stalled(true);
+    const bool in_outbox = GENERATE(false, true);
+    if (in_outbox) a->ask_write(8, 8, 2);
+    const Result held;
+    a->volume.hold(held);
+    pass(second);
+    CHECK(!held.came());
+    b->link.set_stalled(false);
+    pass(second);
+    CHECK(held.is(Status::ok));
+    CHECK(stored(0, 1));
+    CHECK(stored(8, 2) == in_outbox);
+    CHECK(b->cache.busy_pages() == 0);
+}
+
+TEST_CASE_METHOD(Paired, "Standing down ends a hold and what it holds up", "[mirror][hold]") {
+    write(*a, 0, 8, 1);
+    const bool granted = GENERATE(false, true);
+    const Result held;
+    a->volume.hold(held);
+    if (granted) pass(second);
+    const Answer late = a->ask_write(0, 8, 2);
+    const auto stood_down = a->stand_down(false);
+    pass(second);
+    CHECK(held.is(granted ? Status::ok : Status::offline));
+    CHECK(*stood_down == Status::ok);
+    CHECK(ended(late, Status::offline));
+
+    a->volume.release(false);
+    a->volume.take_over();
+    CHECK(shows(*a, 0, 8, 1));
+}
+
+TEST_CASE_METHOD(Paired, "An idle volume cannot be held", "[mirror][hold]") {
+    const Result held;
+    b->volume.hold(held);
+    pass();
+    CHECK(held.is(Status::offline));
+}
+
+TEST_CASE_METHOD(Paired, "A write in the outbox keeps its reservation, or gets one late", "[mirror][space]") {
+    SparseDisk::Store store{.capacity = 2};
+    SparseDisk thin(a->shard, disk_sectors, store);
+    cache::Volume& volume = a->cache.add_volume(thin, {.serial = 2});
+    volume.take_over();
+    thin.sparse = GENERATE(false, true);
+    REQUIRE(await(a->begin_write(volume, 0, 8, 1)).status == Status::ok);
+    b->link.set_stalled(true);
+    const Answer on_its_way = a->begin_write(volume, 64, 8, 2);
+    pass(5 * second);
+    REQUIRE(volume.dirty_pages() == 0);
+    thin.sparse = true;
+    const Answer one_too_many = a->begin_write(volume, 128, 8, 3);
+    pass();
+    b->link.set_stalled(false);
+    CHECK(await(on_its_way).status == Status::ok);
+    CHECK(await(one_too_many).status == Status::no_space);
+    pass(5 * second);
+    CHECK(store.grains == std::set<uint64_t>{0, 1});
+}
 
 TEST_CASE_METHOD(Unpaired, "A lone node writes through, and an idle volume refuses requests", "[mirror]") {
     write(*a, 0, 8, 1);

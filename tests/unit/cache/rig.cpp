@@ -37,6 +37,17 @@ void Rig::start(cache::Volume& volume, Request request) {
         submit(command);
 }
 
+Rig::Answer Rig::begin(cache::Volume& volume, Request request) {
+    auto answer = std::make_shared<Answer::element_type>();
+    request.done = [answer](Outcome outcome) { *answer = std::move(outcome); };
+    start(volume, std::move(request));
+    return answer;
+}
+
+Rig::Answer Rig::begin_write(cache::Volume& volume, uint64_t sector, uint64_t sectors, uint8_t fill) {
+    return begin(volume, {Operation::write, sector, sectors, filled(sectors, fill)});
+}
+
 void Rig::submit(std::list<Command>::iterator command) {
     Request& request = command->request;
     if (request.submitting) request.submitting(request);

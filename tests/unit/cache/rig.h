@@ -46,9 +46,13 @@ struct Rig {
         std::function<void(Outcome)> done;
     };
 
+    using Answer = std::shared_ptr<std::optional<Outcome>>;
+
     explicit Rig(CacheFiles& files, uint64_t seed = 1, bool paired = false);
 
     void start(cache::Volume& volume, Request request);
+    Answer begin(cache::Volume& volume, Request request);
+    Answer begin_write(cache::Volume& volume, uint64_t sector, uint64_t sectors, uint8_t fill);
     Outcome run(cache::Volume& volume, Request request);
     Status write(cache::Volume& volume, uint64_t sector, uint64_t sectors, uint8_t fill, bool fua = false);
     Bytes read(cache::Volume& volume, uint64_t sector, uint64_t sectors);
@@ -70,6 +74,21 @@ struct Rig {
     std::list<Command> commands;
     cache::CacheMemory::Options& stored;
 };
+
+// A `done` for a volume, which keeps what it was told.
+struct Result {
+    operator cache::Volume::Done() const {
+        return [kept = status](Status told) { *kept = told; };
+    }
+    bool is(Status expected) const { return *status == expected; }
+    bool came() const { return status->has_value(); }
+
+    std::shared_ptr<std::optional<Status>> status = std::make_shared<std::optional<Status>>();
+};
+
+inline bool ended(const Rig::Answer& answer, Status status) {
+    return answer->has_value() && answer->value().status == status;
+}
 
 inline Bytes filled(uint64_t sectors, uint8_t fill) { return Bytes(sectors * sector_bytes, std::byte{fill}); }
 

@@ -12,10 +12,14 @@ struct FarDevice final : BlockDevice {
     void submit(BlockIo& io) override { given.push_back(&io); }
     uint64_t sectors() const override { return size; }
     bool online() const override { return reachable; }
+    bool is_sparse() const override { return sparse; }
+    uint32_t max_atomic_sectors() const override { return atomic_sectors; }
 
     std::vector<BlockIo*> given;
     uint64_t size = 1000;
     bool reachable = true;
+    bool sparse = false;
+    uint32_t atomic_sectors = 0;
 };
 
 struct BridgeRig {
@@ -69,6 +73,30 @@ TEST_CASE_METHOD(BridgeRig, "A bridge answers for its device as of the last refr
     CHECK((bridge.sectors() == 1000 && bridge.online()));
     bridge.refresh();
     CHECK((bridge.sectors() == 2000 && !bridge.online()));
+}
+
+TEST_CASE_METHOD(BridgeRig, "A device is spared what the near side asked on an old answer", "[bridge]") {
+    CHECK(bridge.reserve(0, 8, {}) == Reserved::unneeded);
+    device.sparse = true;
+    device.atomic_sectors = 8;
+    bridge.refresh();
+    CHECK((bridge.is_sparse() && bridge.max_atomic_sectors() == 8));
+    CHECK(bridge.reserve(0, 8, {}) == Reserved::must_wait);
+
+    const bool changed = GENERATE(false, true);
+    std::vector<Status> ended;
+    BlockIo reserve;
+    BlockIo atomic;
+    reserve.prepare(Operation::reserve, 0, 8, {}, [&] { ended.push_back(reserve.status); });
+    atomic.prepare(Operation::write_atomic, 0, 8, zero_span(8 * sector_bytes),
+                   [&] { ended.push_back(atomic.status); });
+    bridge.submit(reserve);
+    bridge.submit(atomic);
+    device.sparse = !changed;
+    device.atomic_sectors = changed ? 4 : 8;
+    mesh.settle();
+    CHECK(device.given.size() == (changed ? 0 : 2));
+    CHECK(ended == (changed ? std::vector{Status::ok, Status::failed} : std::vector<Status>{}));
 }
 
 }  // namespace

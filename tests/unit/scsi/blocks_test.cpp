@@ -107,6 +107,7 @@ TEST_CASE_METHOD(Host, "A disk's faults reach the host with a sense that it acts
         {Status::medium_error, "3/1100", "3/1401"},
         {Status::offline, "2/0403", "2/0403"},
         {Status::no_space, "7/2707", "7/2707"},
+        {Status::space_pending, "2/0414", "2/0414"},
         {Status::failed, "4/4400", "4/4400"},
     }));
     disk().fault = [status = status](const BlockIo&) { return status; };
