@@ -70,6 +70,8 @@ public:
     uint64_t dirty_pages() const;  // Copies do not count.
     // Frames that are dirty, leased or copies.
     uint64_t busy_pages() const { return table_.pinned_frames(); }
+    uint64_t free_pages() const { return table_.free_frames(); }
+    uint64_t total_pages() const { return table_.memory().frame_count(); }
 
 private:
     friend class Mirror;

@@ -120,6 +120,7 @@ public:
     }
 
     uint32_t pinned_frames() const;
+    uint32_t free_frames() const { return free_count_; }
 
 private:
     Page*& bucket(uint64_t key, uint64_t index) {

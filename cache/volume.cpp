@@ -115,6 +115,7 @@ void Volume::read(BlockIo& io) {
     has_pages_ = true;
     if (reader_.pin(io, false)) {
         ++read_hits_;
+        io.hit = true;
         return finish(io, Status::ok);
     }
     ++read_misses_;

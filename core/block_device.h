@@ -49,6 +49,7 @@ struct BlockIo : ListNode {  // The link, too, is the device's until `done`.
     Operation operation = Operation::read;
     bool fua = false;
     bool mapped = false;
+    bool hit = false;  // The cache sets it if it had all that a read asked for.
     Status status = Status::ok;
     uint16_t weight = 100;  // Of `owner`, where it shares an mdisk with others.
     uint64_t owner = 0;     // The serial of the vdisk that this is for, or 0.

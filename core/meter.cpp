@@ -18,7 +18,8 @@ template <class Combine>
 Meter& combine(Meter& into, const Meter& other, Combine with) {
     combine(into.reads, other.reads, with);
     combine(into.writes, other.writes, with);
-    for (const auto counter : {&Meter::others, &Meter::errors, &Meter::throttled, &Meter::throttled_time})
+    for (const auto counter :
+         {&Meter::read_hits, &Meter::others, &Meter::errors, &Meter::throttled, &Meter::throttled_time})
         into.*counter = with(into.*counter, other.*counter);
     return into;
 }
@@ -43,8 +44,16 @@ Nanos Tally::quantile(double fraction) const {
 }
 
 Tally& Tally::operator+=(const Tally& other) { return combine(*this, other, std::plus()); }
-Tally& Tally::operator-=(const Tally& other) { return combine(*this, other, std::minus()); }
 Meter& Meter::operator+=(const Meter& other) { return combine(*this, other, std::plus()); }
-Meter& Meter::operator-=(const Meter& other) { return combine(*this, other, std::minus()); }
+
+Meter Meter::since(const Meter& earlier) const {
+    bool has_fallen = false;
+    Meter growth = *this;
+    combine(growth, earlier, [&has_fallen](uint64_t now, uint64_t before) {
+        has_fallen |= now < before;
+        return now - before;
+    });
+    return has_fallen ? *this : growth;
+}
 
 }  // namespace svc

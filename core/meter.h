@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 
 #include "core/clock.h"
 
@@ -31,7 +32,6 @@ struct Tally {
     Nanos quantile(double fraction) const;
 
     Tally& operator+=(const Tally& other);
-    Tally& operator-=(const Tally& other);
 
     uint64_t bytes = 0;
     uint64_t time = 0;  // The sum of the latencies.
@@ -40,14 +40,40 @@ struct Tally {
 
 struct Meter {
     Meter& operator+=(const Meter& other);
-    Meter& operator-=(const Meter& other);
+    // All of this one, if it has been started afresh since.
+    Meter since(const Meter& earlier) const;
+    bool is_blank() const { return (reads.bytes | writes.bytes | others | errors) == 0; }
 
+    uint64_t requests() const { return reads.count() + writes.count() + others + errors; }
+
+    uint64_t read_hits = 0;  // Reads that the cache had all of.
     Tally reads;
     Tally writes;
-    uint64_t others = 0;     // Those that succeeded and are neither.
-    uint64_t errors = 0;     // Of any kind; they are counted nowhere else.
+    uint64_t others = 0;
+    uint64_t errors = 0;     // They are counted as none of the above.
     uint64_t throttled = 0;  // Those that a throttle delayed, and by how long in all.
     uint64_t throttled_time = 0;
+};
+
+// Gathers the meters of a range of serials from several owners.
+struct MeterSums {
+    // Takes the `most` lowest that are not blank, so that no shard is held up for long.
+    template <class Object, class MeterOf>
+    void add(const std::map<uint64_t, Object>& objects, MeterOf meter_of) {
+        size_t taken = 0;
+        for (auto next = objects.lower_bound(first); next != objects.end(); ++next) {
+            if (next->first > last || taken == most) return;
+            const Meter& meter = meter_of(next->second);
+            if (meter.is_blank()) continue;
+            by_serial[next->first] += meter;
+            ++taken;
+        }
+    }
+
+    uint64_t first = 0;
+    uint64_t last = UINT64_MAX;
+    size_t most = SIZE_MAX;
+    std::map<uint64_t, Meter> by_serial;
 };
 
 }  // namespace svc

@@ -22,4 +22,7 @@ struct Console {
 // the node stops answering.
 void follow(const std::string& work, const Console& console);
 
+// Runs that command line again and again. Throws Error.
+void show_top(const std::vector<std::string>& words, const Console& console);
+
 }  // namespace svc::mgmt

@@ -7,6 +7,7 @@
 #include "mgmt/group_custodian.h"
 #include "mgmt/job.h"
 #include "mgmt/loss.h"
+#include "mgmt/meter_reader.h"
 
 namespace svc::mgmt {
 namespace {
@@ -148,6 +149,9 @@ Report Node::answer(const Question& question) {
         return {id_};
     }
     if (!serving_) throw Error("The node {} is still starting", settings_.name);
+    if (question.topic == Question::Topic::meters)
+        return {.node = id_, .readings = meters_->readings(question), .taken = SystemClock().now()};
+    if (question.topic == Question::Topic::samples) return {.node = id_, .samples = meters_->samples()};
     Report report = reporter_->answer(question);
     if (question.topic == Question::Topic::standing && group_ != nullptr)
         shards_.reactor().call(

@@ -29,6 +29,7 @@ namespace svc::mgmt {
 class Arguments;
 class GroupCustodian;
 class Job;
+class MeterReader;
 struct Reply;
 
 struct Claim {
@@ -169,6 +170,7 @@ private:
     std::unique_ptr<FrontEnd> front_end_;
     std::unique_ptr<Reconciler> reconciler_;
     std::unique_ptr<Reporter> reporter_;
+    std::unique_ptr<MeterReader> meters_;
     bool recovered_ = false;  // Until then, the cache's memory may hold writes that no drain would see.
     Pending leaving_;         // A step that was given up may still end.
     std::atomic<bool> cache_is_spare_ = false;  // The group has gone on without it.

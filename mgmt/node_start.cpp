@@ -9,6 +9,7 @@
 #include "mgmt/events.h"
 #include "mgmt/group_custodian.h"
 #include "mgmt/loss.h"
+#include "mgmt/meter_reader.h"
 #include "mgmt/node.h"
 #include "mgmt/sole_custodian.h"
 
@@ -59,6 +60,7 @@ void Node::start() {
         store_local_facts(facts);
     });
     if (cluster_) errand_runner_.start();  // The member cannot serve without it, and so not before the floor.
+    meters_ = std::make_unique<MeterReader>(shards_, *storage_, homes_);
     front_end_->listen(settings_, local_.srp_ports, memory_->pages(),
                        [this](const scsi::TargetPort& port) { add_port(port); });
     serving_ = true;

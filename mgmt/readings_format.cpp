@@ -1,4 +1,4 @@
-// Readings as they go between nodes. The keys are short, as there are many.
+// Readings as they go between nodes. They are terse, as there are many.
 #include "mgmt/archive.h"
 #include "mgmt/readings.h"
 
@@ -8,14 +8,10 @@ void describe(Archive& field, Tally& tally) { field("b", tally.bytes)("t", tally
 
 void describe(Archive& field, Reading& reading) {
     Meter& meter = reading.meter;
-    field("s", reading.serial)("t", reading.taken)("h", reading.read_hits)("m", reading.read_misses);
-    field("r", meter.reads)("w", meter.writes)("o", meter.others)("e", meter.errors);
-    field("d", meter.throttled)("l", meter.throttled_time);
+    field("s", reading.serial)("h", meter.read_hits)("r", meter.reads)("w", meter.writes);
+    field("o", meter.others)("e", meter.errors)("d", meter.throttled)("l", meter.throttled_time);
 }
 
-void describe(Archive& field, Statistic& statistic) {
-    field("name", statistic.name)("current", statistic.current);
-    field("peak", statistic.peak)("peak_time", statistic.peak_time);
-}
+void describe(Archive& field, Sample& sample) { field("v", sample.values); }
 
 }  // namespace svc::mgmt::archive

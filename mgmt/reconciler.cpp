@@ -45,6 +45,7 @@ void Reconciler::apply(const Changes& changes, const Token& token) {
     const Touched touched = touched_by(changes);
     unmap_stale(touched.slots, token);
     narrow_hosts(changes.hosts, token);
+    throttler_.apply(changes);
     remove_released(touched.vdisks);
     call_for_each(reactor_, touched.mdisks, [this](uint64_t serial) {
         if (!config_.mdisks.contains(serial)) update_mdisk(serial);

@@ -8,6 +8,7 @@
 
 #include "mgmt/configuration.h"
 #include "mgmt/host_access.h"
+#include "mgmt/throttler.h"
 
 namespace svc::mgmt {
 
@@ -54,6 +55,7 @@ private:
     Storage& storage_;
     Homes& homes_;
     HostAccess access_;
+    Throttler throttler_{config_, homes_};
     const uint32_t io_group_;
     const bool clustered_;
 

@@ -23,16 +23,14 @@ struct Question {
         drain,
         clear_reservations,
         stop,
-        vdisk_meters,
-        host_meters,
-        mdisk_meters,
-        node_meters,
-        statistics,
+        meters,
+        samples,
     };
 
     Topic topic = Topic::vdisks;
     uint64_t subject = 0;  // A serial; or 0, for all the vdisks of the node's group.
     uint64_t from = 0;     // The lowest serial that is wanted of a list of meters.
+    uint8_t metered = 0;   // The kinds of object whose meters are wanted.
 };
 
 struct VdiskFacts {
@@ -58,7 +56,8 @@ struct Report {
     std::vector<VdiskFacts> vdisks;  // After a drain, too.
     std::vector<VdiskReservations> reservations;
     std::vector<Reading> readings;
-    std::vector<Statistic> statistics;
+    Nanos taken = 0;  // When those were, on the node's clock.
+    std::vector<Sample> samples;
     std::vector<scsi::HostPort> logins;
     std::vector<scsi::Candidate> candidates;  // Their `last_seen` is the time since.
     bool online = false;                      // The node, or the mdisk.

@@ -8,10 +8,11 @@ namespace archive {
 
 void describe(Archive& field, scsi::HostPort& port);
 void describe(Archive& field, Reading& reading);
-void describe(Archive& field, Statistic& statistic);
+void describe(Archive& field, Sample& sample);
 
 void describe(Archive& field, Question& question) {
     field("topic", question.topic)("subject", question.subject).optional("from", question.from);
+    field.optional("metered", question.metered);
 }
 
 // These three are terse so that 10,000 fit in one answer.
@@ -50,7 +51,9 @@ void describe(Archive& field, Report& report) {
     field("node", report.node)("vdisks", report.vdisks)("reservations", report.reservations);
     field("logins", report.logins)("candidates", report.candidates)("failure", report.failure);
     field("online", report.online);
-    field.optional("readings", report.readings).optional("statistics", report.statistics);
+    field.optional("readings", report.readings)
+        .optional("taken", report.taken)
+        .optional("samples", report.samples);
 }
 
 }  // namespace archive

@@ -195,6 +195,10 @@ void Backend::tune(uint64_t serial, const Tuning& tuning) {
 
 MdiskStatus Backend::status(uint64_t serial) const { return parts_->registry.mdisk(serial).status(); }
 
+void Backend::add_meters(MeterSums& sums) const { parts_->registry.add_meters(sums); }
+
+const Meter& Backend::total_meter() const { return parts_->registry.total_meter(); }
+
 void Backend::update(const MdiskRecord& record) { parts_->registry.update(record); }
 
 void Backend::fence(uint64_t node_id) { parts_->registry.fence(node_id); }

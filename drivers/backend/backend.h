@@ -10,6 +10,7 @@
 
 #include "core/block_device.h"
 #include "core/lease.h"
+#include "core/meter.h"
 #include "core/reactor.h"
 #include "drivers/backend/types.h"
 
@@ -52,6 +53,9 @@ public:
     BlockDevice& device(uint64_t serial);
     void tune(uint64_t serial, const Tuning& tuning);
     MdiskStatus status(uint64_t serial) const;
+    // Of commands after merging and splitting, timed from when they left the queue.
+    void add_meters(MeterSums& sums) const;
+    const Meter& total_meter() const;
     // Another node has managed, imported, released or re-identified this mdisk. Its tuning is left alone.
     void update(const MdiskRecord& record);
     // From now on nothing is sent to an mdisk until what that node sent to it can no longer land. This holds

@@ -190,7 +190,20 @@ void Mdisk::merge(Command& command, List<BlockIo>& queue) {
     }
 }
 
+void Mdisk::count(const Command& command, Status status) {
+    for (Meter* const each : {&meter, &pools_.meter}) {
+        if (status != Status::ok)
+            ++each->errors;
+        else if (!command.has_data())
+            ++each->others;
+        else
+            (command.changes_disk() ? each->writes : each->reads)
+                .add(command.data_bytes(), shard_.now() - command.first_sent);
+    }
+}
+
 void Mdisk::on_finished(Command& command, Status status) {
+    if (command.sectors > 0) count(command, status);
     if (command.piece_of) finish_piece(command, status);
     // One bad sector must not fail the requests that only happened to travel with it.
     const bool split_up = status != Status::ok && status != Status::offline && online() &&

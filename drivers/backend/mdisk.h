@@ -5,6 +5,7 @@
 
 #include <memory>
 
+#include "core/meter.h"
 #include "drivers/backend/aligner.h"
 #include "drivers/backend/fair_queue.h"
 #include "drivers/backend/multipath.h"
@@ -19,6 +20,7 @@ struct MdiskPools {
     Pool<Command> commands;
     Pool<Owner> owners;
     Pool<Bounce> bounces;
+    Meter meter;  // Of them all.
 };
 
 class Mdisk final : public BlockDevice, private MultipathClient {
@@ -37,6 +39,7 @@ public:
 
     MdiskRecord record;
     Multipath multipath;
+    Meter meter;  // Of the commands that the disk has answered.
 
 private:
     void on_finished(Command& command, Status status) override;
@@ -49,6 +52,7 @@ private:
     Command* take_command();
     bool fill(Command& command, List<BlockIo>& queue);
     void merge(Command& command, List<BlockIo>& queue);
+    void count(const Command& command, Status status);
     void finish_piece(Command& command, Status status);
     void finish(BlockIo& io, Status status);
 

@@ -48,6 +48,8 @@ public:
     Mdisk& add(const MdiskRecord& record);
     void remove(uint64_t serial);
     Mdisk& mdisk(uint64_t serial) const;
+    void add_meters(MeterSums& sums) const { sums.add(mdisks_, std::mem_fn(&Mdisk::meter)); }
+    const Meter& total_meter() const { return pools_.meter; }
     void update(const MdiskRecord& record);
     void fence(uint64_t node_id);
     void fence(uint64_t node_id, const std::vector<uint64_t>& mdisks);

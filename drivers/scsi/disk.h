@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 
+#include "core/meter.h"
 #include "core/range_lock.h"
 #include "drivers/scsi/completion.h"
 #include "drivers/scsi/router.h"
@@ -77,6 +78,7 @@ public:
     RangeLock lock;    // Keeps writes out between a command's read and the write that depends on it.
     WaitChannel turn;  // To change reservations or modes.
     std::map<uint64_t, uint32_t> lun_by_host;
+    Meter meter;
 
     // A single node leaves these alone.
     Route route = Route::local;

@@ -16,9 +16,12 @@ void Execution::begin(ItNexus& nexus, Path* path, Task& task) {
     phase_ = Phase::running;
     attribute_ = task.attribute;
     std::memcpy(&cdb, task.cdb.data(), sizeof cdb);
-    fua = has_written_ = backwards_ = hurried_ = false;
+    fua = has_written_ = backwards_ = hurried_ = has_paid_ = has_missed_ = false;
     wanted_in_bytes = wanted_out_bytes = moved_bytes_ = cursor = taken_attentions_ = 0;
-    source_distance_ = 0;
+    source_distance_ = block_bytes_ = 0;
+    toll_.delay = 0;
+    io_.status = Status::ok;
+    began_at_ = inventory_.shard.now();
     if (path != nullptr) {
         disk_->add_user();
         path->executions.push_back(*this);
@@ -83,6 +86,7 @@ bool Execution::hurry(const Disk& disk) {
 
 // No further step will run: leaves every queue, and lets the commands behind this one start.
 void Execution::stop(bool succeeded) {
+    if (toll_.linked()) toll_.turnstile->leave(toll_);
     wait_cancel(wait_);
     unlock();
     if (path_ != nullptr) path_->leave(*this);
@@ -126,6 +130,7 @@ bool Execution::resume() {
 void Execution::respond(uint8_t status, Bytes sense, PageSpan last_data) {
     const Response response{status, sense, wanted_in_bytes, wanted_out_bytes, moved_bytes_, last_data};
     if (phase_ == Phase::running) stop(status == status::good);
+    if (path_ != nullptr) count(status == status::good);
     phase_ = Phase::ended;
     if (last_data.size == 0)
         release_what_is_idle();
@@ -243,7 +248,8 @@ void Execution::write(Step next, Operation operation) {
 
 void Execution::unmap(Step next) {
     take_whole_extent();
-    change(Operation::unmap, next);
+    const auto paid = [this, next] { change(Operation::unmap, next); };
+    if (!path_->turnstile || pay(*path_, 0, paid)) paid();
 }
 
 void Execution::query(Step next) {
@@ -288,6 +294,7 @@ void Execution::submit(Disk& disk, Operation operation, uint64_t sector) {
     const bool reads = operation == Operation::read || operation == Operation::query;
     io_.fua = fua || (!reads && disk.modes.write_through);
     io_.owner = disk.serial;
+    io_.hit = false;
     io_.done = [this] {
         if (resume() && check_lease<&Execution::finish_io>()) finish_io();
     };
@@ -297,6 +304,7 @@ void Execution::submit(Disk& disk, Operation operation, uint64_t sector) {
 
 void Execution::finish_io() {
     if (io_.status != Status::ok) return fail(sense_of_io());
+    has_missed_ |= !io_.hit;
     proceed();
 }
 

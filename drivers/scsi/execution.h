@@ -6,6 +6,7 @@
 #pragma once
 
 #include "drivers/scsi/disk.h"
+#include "drivers/scsi/turnstile.h"
 
 namespace svc::scsi {
 
@@ -150,6 +151,9 @@ private:
     void finish_io();
 
     void take_whole_extent();
+    bool pay(const Path& path, uint32_t bytes, Callback resume);
+    void pay_destination();
+    void claim_path_share();
     void claim_nexus_share();
     void lease_for_write();
     void lease_for_read();
@@ -169,6 +173,7 @@ private:
     Bytes encoded(Sense sense);
     void fail_with(uint8_t status, Bytes sense);
     void respond(uint8_t status, Bytes sense, PageSpan last_data = {});
+    void count(bool succeeded);
     void stop(bool succeeded);
     void stop_copying();
     void release_what_is_idle();
@@ -194,6 +199,8 @@ private:
     bool copying_ = false;
     bool backwards_ = false;
     bool hurried_ = false;
+    bool has_paid_ = false;
+    bool has_missed_ = false;  // The cache, in any of its reads.
     uint32_t taken_attentions_ = 0;
     Step next_ = nullptr;
     WaitEntry wait_;
@@ -203,6 +210,9 @@ private:
     uint64_t piece_sector_ = 0;
     uint64_t source_distance_ = 0;  // From where a piece is written to where it is read, modulo 2^64.
     uint32_t moved_bytes_ = 0;
+    uint64_t block_bytes_ = 0;  // Of all its pieces so far.
+    Nanos began_at_ = 0;
+    Toll toll_;
 
     uint32_t share_ = 0;  // What the piece costs, and then what has been charged for it.
     uint32_t path_share_ = 0;

@@ -1,5 +1,5 @@
-// How an execution gets its pages. It waits for its path's share, its nexus's share, a write lease and a read
-// lease, always in that order and holding nothing from before, so that no wait can deadlock.
+// How an execution gets its pages. It waits for its throttles, its path's share, its nexus's share, a write
+// lease and a read lease, always in that order and holding nothing from before, so that no wait can deadlock.
 #include <utility>
 
 #include "drivers/scsi/inventory.h"
@@ -64,6 +64,19 @@ void Execution::take_piece(Pages pages, Step next) {
     if (pages != Pages::to_read) share_ += share_of(*destination_, count);
     if (pages != Pages::to_write) share_ += share_of(*source_, count);
     share_ = std::min(share_, whole_page_share);
+    block_bytes_ += piece_bytes();
+    if (!copying_ || !source_path_->turnstile ||
+        pay(*source_path_, piece_bytes(), then<&Execution::pay_destination>()))
+        pay_destination();
+}
+
+void Execution::pay_destination() {
+    if (!destination_path_->turnstile ||
+        pay(*destination_path_, piece_bytes(), then<&Execution::claim_path_share>()))
+        claim_path_share();
+}
+
+void Execution::claim_path_share() {
     if (path_->page_share.sched_wait_n(share_, wait_, then<&Execution::claim_nexus_share>()))
         claim_nexus_share();
 }

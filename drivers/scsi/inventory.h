@@ -7,6 +7,7 @@
 
 #include "core/pool.h"
 #include "drivers/scsi/it_nexus.h"
+#include "drivers/scsi/throttling.h"
 
 namespace svc::scsi {
 
@@ -18,6 +19,7 @@ struct Host {
     std::set<uint32_t> luns_elsewhere;
     List<ItNexus> logins;  // With the proxies of those at the partner.
     std::shared_ptr<WaitChannel> forward_share;
+    Meter meter;
 };
 
 struct Inventory {
@@ -36,7 +38,9 @@ struct Inventory {
     Composer reply;  // Lent to one command at a time, between two waits.
     Completions completions;
     Pool<Execution> executions;
+    Throttling throttling{shard, *this};
     std::map<uint16_t, TargetPort> ports;
+    std::map<uint16_t, Meter> port_meters;  // With the partner's, for what it passes on.
     std::map<uint64_t, Disk> disks;
     std::map<Uid, Disk*> disk_by_uid;
     std::map<uint64_t, Host> hosts;

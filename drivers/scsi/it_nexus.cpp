@@ -8,6 +8,8 @@ ItNexus::ItNexus(Inventory& inventory, Host& host, const InitiatorPort& initiato
                  Callback evict, uint64_t proxy_of)
     : is_proxy(proxy_of != 0),
       login(proxy_of),
+      host_meter(host.meter),
+      port_meter(inventory.port_meters[port.relative_id]),
       page_share(inventory.shard.run_queue(), 2 * whole_page_share),
       max_parameter_pages(std::max(1U, inventory.parameter_buffers.capacity_pages() / 32)),
       parameter_pages(inventory.shard.run_queue(), max_parameter_pages),

@@ -104,6 +104,9 @@ public:
     uint64_t reset_request = 0;                  // As a disk's.
     std::shared_ptr<WaitChannel> forward_share;  // Its host's.
 
+    Meter& host_meter;  // Its host outlasts its paths, but not the nexus.
+    Meter& port_meter;
+
     LunsChanged luns_changed;
     WaitChannel page_share;
     const uint32_t max_parameter_pages;

@@ -47,8 +47,10 @@ void Pair::set_route(uint64_t serial, Route route) {
     if (disk == nullptr) return;
     disk->route = route;
     if (route != Route::hold) set_owned(*disk, route == Route::local);
-    for (Path& path : disk->paths())
+    for (Path& path : disk->paths()) {
         if (path.detour) path.detour->reroute();
+        if (path.turnstile) path.turnstile->on_route_changed();
+    }
 }
 
 void Pair::set_owned(Disk& disk, bool owned) {

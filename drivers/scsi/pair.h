@@ -88,6 +88,7 @@ private:
     bool on_disk_state(const wire::DiskState& message, Bytes rest);
     bool on_reset_disk(const wire::ResetDisk& message, Bytes rest);
     bool on_request(const wire::Request& message, Bytes rest);
+    bool on_throttle_use(const wire::ThrottleUse& message, Bytes rest);
     bool is_partners(const TargetPort& port) const;
 
     Inventory& inventory_;

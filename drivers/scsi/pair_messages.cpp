@@ -114,6 +114,7 @@ bool Pair::on_message(Bytes message) {
         case Type::reset_disk: return handle(message, &Pair::on_reset_disk);
         case Type::sync:
         case Type::answer: return handle(message, &Pair::on_request);
+        case Type::throttle_use: return handle(message, &Pair::on_throttle_use);
     }
     return false;
 }
@@ -144,6 +145,13 @@ bool Pair::on_data_in(const wire::DataIn& message, Bytes data) {
 bool Pair::on_end(const wire::End& message, Bytes data) {
     Errand* const errand = errands.at(message.slot.get());
     return errand != nullptr && errand->on_end(message, data);
+}
+
+bool Pair::on_throttle_use(const wire::ThrottleUse& message, Bytes rest) {
+    if (!rest.empty()) return false;
+    inventory_.throttling.on_partners_use(message.throttle.get(), message.commands.get(),
+                                          message.bytes.get());
+    return true;
 }
 
 bool Pair::is_partners(const TargetPort& port) const {

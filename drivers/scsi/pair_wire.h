@@ -35,6 +35,7 @@ enum class Type : uint8_t {
     reset_nexus,
     sync,
     answer,
+    throttle_use,
 };
 
 // A small write's data follows. The owner may ignore that, and fetch it when it has pages.
@@ -139,6 +140,13 @@ struct ResetDisk {
 struct Request {
     Type type;
     Le64 request;
+};
+
+// Since the sender's last such message.
+struct ThrottleUse {
+    Type type = Type::throttle_use;
+    Le32 commands;
+    Le64 throttle, bytes;
 };
 
 constexpr Le16 le16(uint64_t value) { return field_of<Le16>(value); }

@@ -10,6 +10,7 @@ Path::Path(RunQueue& run_queue, ItNexus& owner, uint32_t number, Disk& mapped)
     : nexus(owner), disk(mapped), lun(number), page_share(run_queue, whole_page_share) {
     if (!nexus.is_proxy) raise(Attention::power_on_or_reset);
     disk.attach(*this);
+    nexus.inventory().throttling.equip(*this);
 }
 
 Path::~Path() {

@@ -37,7 +37,8 @@ public:
     Access access = Access::write;
     Attentions attentions;
     uint32_t lent_attentions = 0;
-    std::unique_ptr<Detour> detour;  // Once a task could not simply run here.
+    std::unique_ptr<Detour> detour;        // Once a task could not simply run here.
+    std::unique_ptr<Turnstile> turnstile;  // While it has throttles.
     WaitChannel page_share;
     List<Execution, OnPath> executions;  // With those that have ended and still hold pages.
 

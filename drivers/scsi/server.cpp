@@ -192,6 +192,24 @@ void Server::unmap_elsewhere(uint64_t host_serial, uint32_t lun) {
     announce_luns(host);
 }
 
+void Server::throttle_disk(uint64_t serial, Throttles throttles) {
+    inventory_->throttling.throttle_disk(serial, std::move(throttles));
+}
+
+void Server::throttle_host(uint64_t serial, Throttles throttles) {
+    inventory_->throttling.throttle_host(serial, std::move(throttles));
+}
+
+void Server::add_disk_meters(MeterSums& sums) const {
+    sums.add(inventory_->disks, std::mem_fn(&Disk::meter));
+}
+
+void Server::add_host_meters(MeterSums& sums) const {
+    sums.add(inventory_->hosts, std::mem_fn(&Host::meter));
+}
+
+const std::map<uint16_t, Meter>& Server::port_meters() const { return inventory_->port_meters; }
+
 std::vector<Login> Server::logins() const {
     std::vector<Login> logins;
     for (const auto& [serial, host] : inventory_->hosts) add_logins(host, logins);

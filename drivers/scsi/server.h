@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -13,7 +14,9 @@
 
 #include "core/block_device.h"
 #include "core/buffer_source.h"
+#include "core/meter.h"
 #include "core/shard.h"
+#include "drivers/scsi/throttle.h"
 #include "drivers/scsi/transport.h"
 
 namespace svc::scsi {
@@ -130,6 +133,17 @@ public:
     // A LUN whose disk is another shard's. It is listed by REPORT LUNS, and announced like any other.
     void map_elsewhere(uint64_t host_serial, uint32_t lun);
     void unmap_elsewhere(uint64_t host_serial, uint32_t lun);
+
+    // These replace all its throttles, for the commands that are waiting too. It need not be there, and they
+    // stay when it goes.
+    void throttle_disk(uint64_t serial, Throttles throttles);
+    void throttle_host(uint64_t serial, Throttles throttles);
+
+    // Of the commands that have run here.
+    void add_disk_meters(MeterSums& sums) const;
+    void add_host_meters(MeterSums& sums) const;
+    // By relative id, with the partner's ports.
+    const std::map<uint16_t, Meter>& port_meters() const;
 
     std::vector<Login> logins() const;
     std::vector<Login> logins(uint64_t host_serial) const;

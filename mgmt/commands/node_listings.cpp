@@ -8,9 +8,7 @@ namespace {
 Reply lsnode(Job& job, const Arguments& arguments) {
     const System& system = job.config.system;
     std::vector<Row> rows;
-    for (const NodeInfo& node : arguments.operand()
-                                    ? std::vector{node_named(job, arguments.object(), Code::no_such_object)}
-                                    : job.nodes()) {
+    for (const NodeInfo& node : chosen_nodes(job, arguments)) {
         const NodeProfile profile = job.profile(node.id);
         const uint32_t io_group = group::group_of(node.id);
         Row& row = rows.emplace_back();
@@ -65,6 +63,11 @@ Reply lsiogrp(Job& job, const Arguments& arguments) {
 }
 
 }  // namespace
+
+std::vector<NodeInfo> chosen_nodes(const Job& job, const Arguments& arguments) {
+    if (!arguments.operand()) return job.nodes();
+    return {node_named(job, arguments.object(), Code::no_such_object)};
+}
 
 std::vector<std::string> cluster_troubles(const Job& job) {
     std::vector<std::string> troubles;

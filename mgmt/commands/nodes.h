@@ -10,6 +10,8 @@ using cluster::NodeInfo;
 // These two take a name or an id, and throw Refusal.
 NodeInfo node_named(const Job& job, std::string_view typed, Code if_missing = Code::unsuitable_object);
 uint32_t io_group_named(const Job& job, std::string_view typed, Code if_missing = Code::unsuitable_object);
+// The one that a listing names, or all.
+std::vector<NodeInfo> chosen_nodes(const Job& job, const Arguments& arguments);
 // Those that have nodes or vdisks.
 std::set<uint32_t> io_groups(const Job& job);
 

@@ -15,6 +15,7 @@ Subject host_commands();
 Subject host_cluster_commands();
 Subject mapping_commands();
 Subject throttle_commands();
+Subject statistics_commands();
 Subject progress_commands();
 Subject diagnosis_commands();
 

@@ -126,13 +126,13 @@ void add_throttle_fields(Row& row, const Throttle* throttle) {
 }
 
 Subject throttle_commands() {
-    const Option iops{"iops", "N", "Commands a second that move data, up to 33554432; 0 for no limit."};
+    const Option iops{"iops", "N",
+                      "Commands a second that read, write or unmap, up to 33554432; 0 for no limit."};
     const Option bandwidth{"bandwidth", "MBPS", "MiB a second, up to 1048576; 0 for no limit."};
     return {"Throttles",
             {
                 {"mkthrottle",
-                 "Limit a vdisk, host, host cluster or pool. Each node holds the vdisks that it owns to the "
-                 "limit.",
+                 "Limit a vdisk, host, host cluster or pool. Each I/O group holds its vdisks to the limit.",
                  Role::administrator,
                  {{"type", "vdisk|host|hostcluster|mdiskgrp|offload",
                    "Give the option of that name too. `offload` is refused, as copies obey the other four.",

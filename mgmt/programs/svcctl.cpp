@@ -60,6 +60,10 @@ Answer run(std::vector<std::string> words) {
     if (socket_path.empty())
         throw Error("{} needs a node; give --socket STATE_DIR/control.sock, or set SVCCTL_SOCKET",
                     well_formed.command().name);
+    if (well_formed.command().name == "top") {
+        show_top(words, console_on(stdout, socket_path));
+        return {};
+    }
     Answer answer = ask_node(socket_path, words);
     if (answer.work.empty()) return answer;
     print(stdout, answer.text);
