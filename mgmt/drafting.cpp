@@ -22,6 +22,11 @@ Code code_for(Objection::Kind kind) {
     return Code::unsuitable_object;
 }
 
+[[noreturn]] void refuse_moving(const Vdisk& vdisk) {
+    throw Refusal(Code::wrong_state, "The vdisk {} is moving to another I/O group; wait until it has",
+                  vdisk.name);
+}
+
 // The books show an update for as long as this lasts.
 class Preview {
 public:
@@ -71,7 +76,11 @@ vdisk::Draft::Outcome Drafting::work_out(const Steps& steps) {
         steps(draft);
         return draft.finish();
     } catch (const Objection& objection) {
-        throw Refusal(code_for(objection.kind), "{}", objection.what());
+        std::string reason = objection.what();
+        if (reason.starts_with("vdisk ") || reason.starts_with("pool ") || reason.starts_with("mdisk "))
+            reason.insert(0, "the ");
+        reason.front() = static_cast<char>(std::toupper(static_cast<unsigned char>(reason.front())));
+        throw Refusal(code_for(objection.kind), "{}", reason);
     }
 }
 
@@ -159,9 +168,7 @@ void Drafting::unite_families(const vdisk::Update& update) {
 void Drafting::unite(const std::set<uint64_t>& family, const Vdisk& leader) {
     for (const uint64_t serial : family) {
         const Vdisk& member = current(serial);
-        if (member.moving_to != 0)
-            throw Refusal(Code::wrong_state, "The vdisk {} is moving to another I/O group; wait until it has",
-                          member.name);
+        if (member.moving_to != 0) refuse_moving(member);
         if (member.io_group() != leader.io_group())
             throw Refusal(Code::unsuitable_object,
                           "The vdisk {} is in {} and {} is in {}, but FlashCopy needs them in one I/O group; "
@@ -185,6 +192,7 @@ void Drafting::store_vdisks(const vdisk::Update& update) {
             continue;
         }
         vdisk.plan = changed != update.plans.end() ? *changed->second : job_.catalog().plan(serial);
+        if (vdisk.moving_to != 0 && !vdisk.plan.is_simple()) refuse_moving(vdisk);
         if (retiree != config.retirees.end())
             transaction.put(Retiree{vdisk, retiree->second.keep_data});
         else if (vdisk.plan.retired)
@@ -198,7 +206,7 @@ void Drafting::retire(const Vdisk& vdisk) {
     for (const Mapping& mapping : job_.config.mappings_to(vdisk)) transaction.erase(mapping);
     transaction.erase(vdisk).put(Retiree{vdisk, keeping_data_.contains(vdisk.serial)});
     for (const vdisk::CopyPlan& copy : vdisk.plan.copies)
-        if (copy.image_mdisk != 0 && copy.heir == 0) hand_back(copy.image_mdisk);
+        if (copy.image_mdisk != 0) hand_back(copy.image_mdisk);
 }
 
 void Drafting::store_maps(const vdisk::Update& update) {

@@ -2,6 +2,7 @@
 
 #include "core/log.h"
 #include "mgmt/commands/mdisks.h"
+#include "mgmt/drafting.h"
 
 namespace svc::mgmt {
 namespace {
@@ -15,20 +16,30 @@ const Vdisk* awaiting(const Configuration& config, const Release& release) {
     return vdisk->moving_to != 0 || config.retirees.contains(release.vdisk) ? vdisk : nullptr;
 }
 
-void put_release(Job& job, Transaction& transaction, const Release& release) {
-    const Vdisk* waiting = awaiting(job.config, release);
-    if (waiting == nullptr) return;
-    if (job.config.retirees.contains(release.vdisk)) {
-        transaction.erase(job.config.retirees.at(release.vdisk));
-        if (job.cluster() == nullptr) transaction.erase(DiskState{release.tenure});
-        return;
-    }
-    Vdisk moved = *waiting;
+void put_move(Job& job, Drafting& drafting, Vdisk moved, const Release& release) {
     moved.node = std::exchange(moved.moving_to, 0);
     moved.tenure = job.new_serial();
     moved.arrival_state = release.state;
     moved.draining = false;
-    transaction.put(moved);
+    drafting.put(moved);
+}
+
+void commit_releases(Job& job, const std::vector<Release>& releases) {
+    Drafting drafting(job);
+    drafting.commit([&](vdisk::Draft& draft) {
+        std::set<uint64_t> seen;  // A release may be reported again.
+        for (const Release& release : releases) {
+            const Vdisk* waiting = awaiting(job.config, release);
+            if (waiting == nullptr || !seen.insert(release.vdisk).second) continue;
+            if (waiting->plan.retired)
+                draft.erase(release.vdisk);
+            else
+                put_move(job, drafting, *waiting, release);
+            if (job.cluster() == nullptr)
+                drafting.transaction.erase(DiskState{release.tenure})
+                    .erase(DiskState{group::marks_key(release.tenure)});
+        }
+    });
 }
 
 std::vector<Vdisk> leaving(const Configuration& config, uint32_t io_group) {
@@ -103,9 +114,7 @@ void Housekeeper::record_releases(Job& job) {
     if (std::ranges::any_of(releases,
                             [&](const Release& each) { return awaiting(job.config, each) != nullptr; })) {
         job.lock_cluster();
-        Transaction transaction;
-        for (const Release& release : releases) put_release(job, transaction, release);
-        if (!transaction.changes.empty()) job.commit(std::move(transaction));
+        commit_releases(job, releases);
     }
     releases_.drop_first(releases.size());
 }
@@ -151,14 +160,13 @@ void Housekeeper::release_orphans(Job& job, uint32_t io_group) {
     if (std::chrono::steady_clock::now() - empty_since < 2 * std::chrono::nanoseconds(record.lease)) return;
     if (!fence_off(job, orphans)) return;
 
-    Transaction transaction;
+    std::vector<Release> releases;
     for (const Vdisk& vdisk : orphans) {
         const auto saved = states.find(vdisk.tenure);
-        put_release(
-            job, transaction,
+        releases.push_back(
             {vdisk.serial, vdisk.tenure, saved != states.end() ? saved->second : vdisk.arrival_state});
     }
-    job.commit(std::move(transaction));
+    commit_releases(job, releases);
     for (const Vdisk& vdisk : orphans) fenced_tenures_.erase(vdisk.tenure);
 }
 

@@ -23,6 +23,7 @@ public:
     void stop() { worker_.stop(); }
     // For any thread.
     void add(Release release);
+    void wake() { worker_.wake(); }
     void note_new_disks() { has_new_disks_ = true; }
     // Stores this node's ports and the disks that only it has seen, now if etcd allows, or else later.
     void introduce_node();

@@ -23,8 +23,7 @@ std::vector<Option> with_thin_options(std::vector<Option> options) {
         {{"rsize", "N%|SIZE",
           "Makes it thin, with this much space to begin with; 0 will do with -autoexpand."},
          {"autoexpand", "", "A thin copy takes space from its pool as it is written, and keeps -rsize free."},
-         {"grainsize", "32|64|128|256",
-          "The KiB in which a thin copy takes and frees space; by default 256."},
+         grain_option,
          warning_option,
          easy_tier_option});
     return options;
@@ -92,15 +91,28 @@ std::vector<const vdisk::CopyPlan*> listed_copies(const Vdisk& vdisk) {
     return copies;
 }
 
-std::vector<const vdisk::CopyPlan*> chosen_copies(const Vdisk& vdisk, const Arguments& arguments) {
+std::vector<const vdisk::CopyPlan*> chosen_copies(const Vdisk& vdisk, const Arguments& arguments,
+                                                  std::string_view option) {
     std::vector<const vdisk::CopyPlan*> copies = listed_copies(vdisk);
-    if (!arguments.has("copy")) return copies;
-    const uint64_t number = arguments.number("copy", 0, UINT32_MAX);
+    if (!arguments.has(option)) return copies;
+    const uint64_t number = arguments.number(option, 0, UINT32_MAX);
     std::erase_if(copies, [number](const vdisk::CopyPlan* copy) { return copy->number != number; });
     if (copies.empty())
         throw Refusal(Code::no_such_copy, "The vdisk {0} has no copy {1}; see lsvdiskcopy {0}", vdisk.name,
                       number);
     return copies;
+}
+
+std::vector<uint64_t> thin_copies(const Vdisk& vdisk, const Arguments& arguments, std::string_view option) {
+    std::vector<uint64_t> ids;
+    for (const vdisk::CopyPlan* copy : chosen_copies(vdisk, arguments))
+        if (copy->placement.thin) ids.push_back(copy->id);
+    if (ids.empty())
+        throw Refusal(Code::unsuitable_object,
+                      "-{} is for a thin copy, and this one of {} is thick; convert it with addvdiskcopy "
+                      "-rsize 2% -autoexpand -autodelete",
+                      option, vdisk.name);
+    return ids;
 }
 
 }  // namespace svc::mgmt

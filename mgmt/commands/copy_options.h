@@ -11,6 +11,8 @@ inline constexpr Option sync_rate_option{"syncrate", "N",
                                          "How fast a stale copy catches up: 0 pauses, 1 to 10 are 128 KiB/s, "
                                          "and each further ten, up to 150, double "
                                          "that. A new vdisk has 100."};
+inline constexpr Option grain_option{"grainsize", "32|64|128|256",
+                                     "The KiB in which a thin copy takes and frees space; by default 256."};
 inline constexpr Option warning_option{
     "warning", "N%|SIZE",
     "A thin copy raises an event when it uses this much of its size; 0 for never. A new one has 80%."};
@@ -34,6 +36,9 @@ std::vector<vdisk::CopyRequest> copy_requests(Job& job, const std::vector<uint64
 // Those that users see, by their numbers.
 std::vector<const vdisk::CopyPlan*> listed_copies(const Vdisk& vdisk);
 // The one that -copy names, or else all of those.
-std::vector<const vdisk::CopyPlan*> chosen_copies(const Vdisk& vdisk, const Arguments& arguments);
+std::vector<const vdisk::CopyPlan*> chosen_copies(const Vdisk& vdisk, const Arguments& arguments,
+                                                  std::string_view option = "copy");
+// The ids of the thin ones among those, for an option that needs one. Refuses if there is none.
+std::vector<uint64_t> thin_copies(const Vdisk& vdisk, const Arguments& arguments, std::string_view option);
 
 }  // namespace svc::mgmt

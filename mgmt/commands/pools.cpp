@@ -7,13 +7,14 @@
 #include "mgmt/commands/mdisks.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/commands/vdisks.h"
-#include "mgmt/facts.h"
+#include "mgmt/drafting.h"
 
 namespace svc::mgmt {
 namespace {
 
 constexpr uint64_t min_extent_bytes = 16 * mib;
 constexpr uint64_t max_extent_bytes = 8 * gib;
+constexpr std::chrono::seconds lodger_patience{3};
 
 uint64_t extent_size(const Arguments& arguments) {
     const uint64_t bytes = parse_size(arguments.text("ext"), mib).value_or(0);
@@ -158,25 +159,56 @@ Reply chmdiskgrp(Job& job, const Arguments& arguments) {
     return {};
 }
 
+void check_removable(const Pool& pool, const Vdisk& vdisk, bool force) {
+    const auto& copies = vdisk.plan.copies;
+    if (std::ranges::any_of(copies, [&](const vdisk::CopyPlan& copy) { return copy.pool != pool.serial; }))
+        throw Refusal(Code::pool_in_use,
+                      "The vdisk {0} lies in the pool {1} and in another; let its migration end, or use "
+                      "rmvolumecopy -pool {1} {0}",
+                      vdisk.name, pool.name);
+    if (vdisk.has_image())
+        throw Refusal(Code::pool_in_use,
+                      "The pool {} has the image-mode vdisk {}; hand that back with rmvdisk first", pool.name,
+                      vdisk.name);
+    if (!force)
+        throw Refusal(Code::pool_in_use,
+                      "The pool {} still has vdisks, such as {}; remove them, or give -force to destroy them",
+                      pool.name, vdisk.name);
+}
+
+// The first vdisk that has no copy in the pool and holds space there all the same; or null.
+const Vdisk* find_lodger(const Job& job, const Pool& pool) {
+    const auto is_there = [&](uint64_t mdisk) { return job.config.mdisks.at(mdisk).pool == pool.serial; };
+    for (const auto& [id, vdisk] : job.config.vdisks.by_id())
+        if (std::ranges::count(vdisk.plan.copies, pool.serial, &vdisk::CopyPlan::pool) == 0 &&
+            std::ranges::any_of(job.catalog().mdisks_under(vdisk.serial), is_there))
+            return &vdisk;
+    return nullptr;
+}
+
 Reply rmmdiskgrp(Job& job, const Arguments& arguments) {
+    // A copy that has just been dropped or has migrated is about to be free.
+    if (const Pool named = job.config.pools.named(arguments.object()); find_lodger(job, named) != nullptr) {
+        job.await([&] { return find_lodger(job, named) == nullptr; }, lodger_patience);
+        job.lock_cluster();
+    }
     const Pool pool = job.take(job.config.pools.named(arguments.object()));
-    Transaction transaction;
+    if (const Vdisk* lodger = find_lodger(job, pool))
+        throw Refusal(Code::pool_in_use,
+                      "The vdisk {} still has maps in the pool {}, or a former copy that its owner has yet "
+                      "to let go of; see lsfcmap and lsnode",
+                      lodger->name, pool.name);
     std::vector<Vdisk> vdisks;
     for (const Vdisk* vdisk : job.config.vdisks_of(pool)) {
-        if (vdisk->primary().image_mdisk != 0)
-            throw Refusal(Code::pool_in_use,
-                          "The pool {} has the image-mode vdisk {}; hand that back with rmvdisk first",
-                          pool.name, vdisk->name);
-        if (!arguments.has("force"))
-            throw Refusal(
-                Code::pool_in_use,
-                "The pool {} still has vdisks, such as {}; remove them, or give -force to destroy them",
-                pool.name, vdisk->name);
+        check_removable(pool, *vdisk, arguments.has("force"));
         vdisks.push_back(job.take(*vdisk));
-        retire_vdisk(transaction, job.config, *vdisk, false);
     }
-    for (const Mdisk* mdisk : job.config.mdisks_of(pool)) transaction.put(as_unmanaged(job.take(*mdisk)));
-    job.commit(transaction.erase(pool));
+    Drafting drafting(job);
+    for (const Mdisk* mdisk : job.config.mdisks_of(pool)) drafting.put(as_unmanaged(job.take(*mdisk)));
+    drafting.transaction.erase(pool);
+    drafting.commit([&](vdisk::Draft& draft) {
+        for (const Vdisk& vdisk : vdisks) draft.retire(vdisk.serial, true);
+    });
     await_release(job, vdisks);
     return {};
 }

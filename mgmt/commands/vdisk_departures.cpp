@@ -3,6 +3,7 @@
 #include "mgmt/commands/nodes.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/commands/vdisks.h"
+#include "mgmt/drafting.h"
 
 namespace svc::mgmt {
 namespace {
@@ -26,8 +27,8 @@ std::optional<std::string> drain_ahead(Job& job, const Vdisk& vdisk) {
 void check_unmapped(const Job& job, const Vdisk& vdisk, const Arguments& arguments) {
     if (!job.config.mappings_to(vdisk).empty() && !arguments.has("force") &&
         !arguments.has("removehostmappings"))
-        throw Refusal(Code::vdisk_in_use, "The vdisk {} is mapped to a host; unmap it, or give -force",
-                      vdisk.name);
+        throw Refusal(Code::vdisk_in_use, "The vdisk {} is mapped to a host; unmap it, or give {}",
+                      vdisk.name, arguments.command().name == "rmvdisk" ? "-force" : "-removehostmappings");
 }
 
 void check_whole(const Vdisk& vdisk) {
@@ -73,11 +74,35 @@ void await_owner(Job& job, const Vdisk& vdisk, uint32_t node) {
     }
 }
 
+// What its owner has decided about its copies and mappings stays with its group.
+void check_movable(const Job& job, const Vdisk& vdisk) {
+    if (const auto flashes = job.catalog().flashes_at(vdisk.serial); !flashes.empty())
+        throw Refusal(Code::vdisk_in_use,
+                      "The vdisk {} cannot leave its I/O group while the FlashCopy mapping {} has it; remove "
+                      "that first",
+                      vdisk.name, job.config.flash_maps.at(flashes.front()->serial).name);
+    if (!vdisk.plan.is_simple())
+        throw Refusal(Code::wrong_state,
+                      "The vdisk {} cannot leave its I/O group while it has two copies, migrates or shrinks; "
+                      "wait, or use rmvdiskcopy",
+                      vdisk.name);
+}
+
+void prefer_node(Job& job, const Vdisk& vdisk, uint32_t node) {
+    Transaction transaction;
+    for (const uint64_t serial : job.catalog().family_of(vdisk.serial))
+        if (Vdisk member = job.config.vdisks.at(serial); std::exchange(member.node, node) != node)
+            transaction.put(member);
+    if (!transaction.changes.empty()) job.commit(std::move(transaction));
+}
+
 void move_to_group(Job& job, Vdisk vdisk, uint32_t node) {
+    check_movable(job, vdisk);
     if (const auto failure = drain_ahead(job, vdisk))
         throw Error("The cache of {} cannot be drained ({}), so it stays in {}", vdisk.name, *failure,
                     io_group_name(vdisk.io_group()));
     vdisk = take_again(job, vdisk);
+    check_movable(job, vdisk);
     vdisk.moving_to = node;
     job.commit(Transaction().put(vdisk));
     if (!job.await([&] { return !job.config.moving_vdisks.contains(vdisk.serial); }, group_patience))
@@ -86,11 +111,6 @@ void move_to_group(Job& job, Vdisk vdisk, uint32_t node) {
 }
 
 }  // namespace
-
-void retire_vdisk(Transaction& transaction, const Configuration& config, const Vdisk& vdisk, bool keep_data) {
-    for (const Mapping& mapping : config.mappings_to(vdisk)) transaction.erase(mapping);
-    transaction.erase(vdisk).put(Retiree{vdisk, keep_data});
-}
 
 bool await_release(Job& job, const std::vector<Vdisk>& vdisks) {
     const auto is_pending = [&](const Vdisk& vdisk) { return job.config.retirees.contains(vdisk.serial); };
@@ -116,11 +136,17 @@ Reply rmvdisk(Job& job, const Arguments& arguments) {
     const bool discard = arguments.has("discardimage");
     if (discard && discard_retiree(job, arguments.object())) return {};
     Vdisk vdisk = job.take(job.config.vdisks.named(arguments.object()));
-    job.use(job.config.pools.at(vdisk.primary().pool));
     check_unmapped(job, vdisk, arguments);
-    if (vdisk.primary().image_mdisk != 0) job.take(job.config.mdisks.at(vdisk.primary().image_mdisk));
-    const bool keep_data = vdisk.primary().image_mdisk != 0 && !discard;
+    for (const vdisk::CopyPlan& copy : vdisk.plan.copies) {
+        job.use(job.config.pools.at(copy.pool));
+        if (copy.image_mdisk != 0) job.take(job.config.mdisks.at(copy.image_mdisk));
+    }
+    const auto retire = [&](vdisk::Draft& draft) {
+        draft.retire(vdisk.serial, arguments.has("force") || arguments.has("removefcmaps"));
+    };
+    const bool keep_data = vdisk.has_image() && !discard;
     if (keep_data) {
+        Drafting(job).rehearse(retire);
         check_whole(vdisk);
         if (const auto failure = drain_ahead(job, vdisk))
             throw Error(
@@ -132,11 +158,9 @@ Reply rmvdisk(Job& job, const Arguments& arguments) {
         check_unmapped(job, vdisk, arguments);
         check_whole(vdisk);
     }
-    Transaction transaction;
-    retire_vdisk(transaction, job.config, vdisk, keep_data);
-    if (vdisk.primary().image_mdisk != 0)
-        transaction.put(as_unmanaged(job.config.mdisks.at(vdisk.primary().image_mdisk)));
-    job.commit(transaction);
+    Drafting drafting(job);
+    if (keep_data) drafting.keep_data(vdisk.serial);
+    drafting.commit(retire);
     if (!await_release(job, {vdisk}) && keep_data)
         throw Error(
             "The vdisk {0} is removed, but its mdisk lacks writes that are still in the cache, and is handed "
@@ -155,8 +179,8 @@ Reply movevdisk(Job& job, const Arguments& arguments) {
         move_to_group(job, vdisk, node);
     } else if (!arguments.has("node")) {
         return {};
-    } else if (std::exchange(vdisk.node, node) != node) {
-        job.commit(Transaction().put(vdisk));
+    } else {
+        prefer_node(job, vdisk, node);
     }
     job.conclude();
     await_owner(job, vdisk, node);

@@ -5,9 +5,10 @@
 
 namespace svc::mgmt {
 
-// Erases it and its mappings, and leaves a retiree in its place.
-void retire_vdisk(Transaction& transaction, const Configuration& config, const Vdisk& vdisk, bool keep_data);
-// Once that is committed: waits until their groups have let go of them, and hands back the mdisks that were
+// Refuses a size that is too large, or not whole blocks.
+void check_size(uint64_t bytes, uint64_t added_bytes, uint32_t block_bytes);
+
+// Once they have retired: waits until their groups have let go of them, and hands back the mdisks that were
 // waiting for that. False if a group is away or slow; the housekeeper then does the rest.
 bool await_release(Job& job, const std::vector<Vdisk>& vdisks);
 
@@ -31,6 +32,8 @@ CopySpace space_of(const vdisk::CopyPlan& copy, const VdiskFacts& facts);
 void add_copy_details(Row& row, const Job& job, const Vdisk& vdisk, const vdisk::CopyPlan& copy,
                       const VdiskFacts& facts);
 
+Reply expandvdisksize(Job& job, const Arguments& arguments);
+Reply shrinkvdisksize(Job& job, const Arguments& arguments);
 Reply movevdisk(Job& job, const Arguments& arguments);
 Reply rmvdisk(Job& job, const Arguments& arguments);
 std::vector<Command> vdisk_listings();
