@@ -22,7 +22,7 @@ struct Held : CacheFiles, Rig {
     Held() : Rig(static_cast<CacheFiles&>(*this)) { recover(); }
 
     Result hold() {
-        const Result result;
+        Result result;
         volume.hold(result);
         shard.advance(100 * millisecond);
         return result;

@@ -110,6 +110,17 @@ TEST_CASE_METHOD(Thin, "Pages that are dirty already get their space before a ne
     CHECK(node->flush(node->volume) == Status::ok);
 }
 
+TEST_CASE_METHOD(Thin, "So does a page that waits for the destage of its older version", "[space]") {
+    store.capacity = 1;
+    node->thin.sparse = false;
+    node->thin.disk.stalled = true;
+    REQUIRE(node->write_grain(0, 0) == Status::ok);
+    REQUIRE(node->shard.run_until([this] { return node->thin.disk.in_flight() > 0; }));
+    REQUIRE(node->write_grain(0, 1) == Status::ok);
+    node->thin.sparse = true;
+    CHECK(node->write_grain(1, 2) == Status::no_space);
+}
+
 TEST_CASE_METHOD(Thin, "Inherited pages that find no space are kept until there is some", "[space]") {
     REQUIRE((node->write_grain(0, 1) == Status::ok && node->flush(node->volume) == Status::ok));
     REQUIRE(node->write_grain(1, 2) == Status::ok);
