@@ -74,9 +74,11 @@ void Draft::dismiss_copy(uint64_t vdisk, uint64_t copy, uint64_t heir) {
         throw Objection(unsuitable, "that is the only copy of vdisk {}; remove the vdisk instead",
                         name(vdisk));
     const CopyPlan& other = plan.copies[plan.copies[0].id == copy ? 1 : 0];
-    const bool undoes_conversion =
-        other.successor == copy && other.heir == 0 && heir == 0 && !going.leaving();
-    if (!undoes_conversion || plan.migrant() != nullptr) check_steady(plan);
+    const bool undoes_conversion = other.successor == copy && other.heir == 0 && !going.leaving();
+    // A copy that cannot be reached would keep a shrink from ending.
+    const bool is_allowed = heir == 0 && plan.migrant() == nullptr &&
+                            (undoes_conversion || (!going.leaving() && !other.leaving()));
+    if (!is_allowed) check_steady(plan);
     if (!other.in_sync || (heir != 0 && !going.in_sync))
         throw Objection(wrong_state, "the copies of vdisk {} are not in sync; wait until they are",
                         name(vdisk));

@@ -38,7 +38,7 @@ public:
     void apply(const Update& update);
     const Catalog& catalog() const;
 
-    bool has(uint64_t vdisk) const { return stacks_.contains(vdisk); }
+    bool has(uint64_t vdisk) const { return catalog().plans().contains(vdisk); }
     // Both last until the plan is erased.
     BlockDevice& device(uint64_t vdisk);
     Custody& custody(uint64_t vdisk);
@@ -52,16 +52,22 @@ public:
 private:
     friend class Stack;
 
-    std::set<uint64_t> entangled_with(uint64_t vdisk, bool through_groups) const;
+    // By the plans that the layers follow, or by the catalog's.
+    std::set<uint64_t> entangled_with(uint64_t vdisk) const;
     void close(uint64_t vdisk);
-    void rework(uint64_t vdisk);
-    void note_findings(uint64_t vdisk);
+    void rework_soon();
+    void rework_idle();
+    void rework(const std::set<uint64_t>& vdisks);
+    void note_findings(uint64_t vdisk, bool urgent);
     void announce_findings();
 
     std::unique_ptr<Grounds> grounds_;
     std::map<uint64_t, std::unique_ptr<Stack>> stacks_;
-    std::set<uint64_t> reporting_;
+    std::set<uint64_t> closed_;
+    WaitEntry rework_entry_;
+    std::set<uint64_t> reporting_;  // Those that may have findings.
     Timer report_timer_;
+    bool report_is_due_ = false;
 };
 
 }  // namespace svc::vdisk

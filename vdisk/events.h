@@ -9,5 +9,9 @@ inline constexpr EventKind map_repaired{3002, false,
                                         "A damaged copy of a vdisk's map was rewritten from its twin"};
 inline constexpr EventKind atomic_write_lost{3003, false,
                                              "An interrupted atomic write could not be completed"};
+inline constexpr EventKind thin_full{3004, true, "A write to a thin vdisk found no space"};
+inline constexpr EventKind copy_stale{3005, true, "A copy of a vdisk missed a write, and is out of sync"};
+inline constexpr EventKind flashcopy_stopped{3006, true, "A FlashCopy onto a vdisk stopped"};
+inline constexpr EventKind copying_blocked{3007, true, "A background copy cannot go on"};
 
 }  // namespace svc::vdisk

@@ -24,7 +24,7 @@ uint64_t end_of_run(PagedMap::Payload bits, const GrainMap::Job& job) {
 }  // namespace
 
 void GrainMap::grow(uint64_t sectors) {
-    ASSERT(sectors >= sectors_ && round_up(sectors, grain_sectors) <= lower_.sectors());
+    ASSERT(round_up(sectors, grain_sectors) <= lower_.sectors());
     sectors_ = sectors;
     map_.grow(map_pages_for(sectors));
 }

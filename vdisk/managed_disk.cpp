@@ -5,14 +5,22 @@
 namespace svc::vdisk {
 namespace {
 
-constexpr uint32_t atomic_blocks = 256;
-
 uint32_t atomic_sectors(const Placement& placement) {
-    return atomic_blocks * placement.block_bytes / sector_bytes;
+    return ManagedDisk::atomic_sectors_for(placement.block_bytes);
 }
 // The map follows the journal, so that it can grow.
 uint64_t map_start(const Placement& placement) {
     return AtomicJournal::sectors_for(atomic_sectors(placement));
+}
+
+PagedMap::Options map_options(const Placement& placement, uint64_t extent_sectors, uint64_t vdisk) {
+    if (!placement.thin)
+        return {.first_sector = map_start(placement), .stamp = placement.stamp, .vdisk = vdisk};
+    const ThinLayout layout(extent_sectors, placement.thin.grain_sectors);
+    return {.stamp = placement.stamp,
+            .vdisk = vdisk,
+            .max_resident_pages = ThinMap::resident_pages,
+            .stride_sectors = layout.segment_slots * layout.grain_sectors};
 }
 
 }  // namespace
@@ -24,9 +32,9 @@ MdiskGroup::MdiskGroup(Shard& shard, uint64_t extent_sectors)
       jobs_(shard.run_queue(), 1024),
       workspaces_(shard.run_queue(), 8) {}
 
-ExtentMap::Resolver MdiskGroup::resolver(uint64_t MdiskLayout::*area) const {
-    return [this, area](uint64_t serial) {
-        const Mdisk& mdisk = mdisks_.at(serial);
+ExtentMap::Resolver resolver_of(const Locator& locate, uint64_t MdiskLayout::*area) {
+    return [&locate, area](uint64_t serial) {
+        const MdiskView mdisk = locate(serial);
         return ExtentMap::Location{mdisk.device, mdisk.layout.*area};
     };
 }
@@ -44,23 +52,30 @@ uint64_t ManagedDisk::page_room(const Placement& placement, uint64_t extent_sect
            PagedMap::sectors_for(1);
 }
 
-ManagedDisk::ManagedDisk(MdiskGroup& group, uint64_t serial, const Placement& placement)
+ManagedDisk::ManagedDisk(MdiskGroup& group, uint64_t serial, const Placement& placement, Locator locate)
     : group_(group),
+      locate_(locate ? std::move(locate) : [&group](uint64_t mdisk) { return group.mdisks_.at(mdisk); }),
       extents_(group.shard_.run_queue(), group.pieces_, group.extent_sectors_),
       map_chunks_(group.shard_.run_queue(), group.pieces_, map_chunk_sectors),
-      map_(group.shard_, map_chunks_,
-           {.first_sector = map_start(placement), .stamp = placement.stamp, .vdisk = serial}),
+      map_(group.shard_, placement.thin ? extents_ : map_chunks_,
+           map_options(placement, group.extent_sectors_, serial)),
       grains_(group.shard_.run_queue(), group.jobs_, extents_, map_),
-      journal_(group.shard_, group.workspaces_, grains_, map_chunks_,
+      journal_(group.shard_, group.workspaces_,
+               placement.thin ? static_cast<BlockDevice&>(thin_.emplace(
+                                    group.shard_, extents_, map_,
+                                    ThinLayout(group.extent_sectors_, placement.thin.grain_sectors), serial))
+                              : grains_,
+               map_chunks_,
                {.max_sectors = atomic_sectors(placement), .stamp = placement.stamp, .vdisk = serial}) {
     grow(placement);
 }
 
 void ManagedDisk::grow(const Placement& placement) {
-    extents_.assign(placement.extents, group_.resolver(&MdiskLayout::data_sector));
-    map_chunks_.assign(placement.map_chunks, group_.resolver(&MdiskLayout::map_sector));
+    extents_.assign(placement.extents, resolver_of(locate_, &MdiskLayout::data_sector));
+    map_chunks_.assign(placement.map_chunks, resolver_of(locate_, &MdiskLayout::map_sector));
     ASSERT(map_sectors_for(placement) <= map_chunks_.sectors());
-    grains_.grow(placement.sectors);
+    map_.set_eras(placement.eras);
+    thin_ ? thin_->assign(placement) : grains_.grow(placement.sectors);
 }
 
 void ManagedDisk::forget(Callback done) {

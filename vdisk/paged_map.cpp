@@ -13,7 +13,7 @@ PagedMap::PagedMap(Shard& shard, BlockDevice& store, const Options& options)
     : shard_(shard), store_(store), options_(options), frame_idle_(shard.run_queue(), 0) {}
 
 void PagedMap::grow(uint64_t pages) {
-    ASSERT(pages >= resident_.size());
+    if (pages <= resident_.size()) return;
     resident_.resize(pages);
     const size_t added = std::min<uint64_t>(pages, options_.max_resident_pages) - frames_.size();
     if (added == 0) return;
@@ -43,6 +43,11 @@ void PagedMap::forget() {
         ASSERT(frame.linked());
         frame.loaded = false;
     }
+}
+
+uint64_t PagedMap::stamp_of(uint64_t page) const {
+    const auto later = std::ranges::upper_bound(eras_, page, {}, &Era::first_page);
+    return later == eras_.begin() ? options_.stamp : std::prev(later)->stamp;
 }
 
 void PagedMap::enqueue(Request& request, Queue queue) {
@@ -79,7 +84,7 @@ void PagedMap::serve(Frame& frame) {
 
 void PagedMap::transfer(Frame& frame, Operation operation, int stored_copy, int memory_copy, Callback done) {
     const uint64_t sector =
-        options_.first_sector + sectors_for(frame.page) + uint64_t{page_sectors} * stored_copy;
+        options_.first_sector + frame.page * options_.stride_sectors + uint64_t{page_sectors} * stored_copy;
     frame.io.prepare(operation, sector, page_sectors, frame.spans[memory_copy], done);
     store_.submit(frame.io);
 }
@@ -97,8 +102,9 @@ void PagedMap::choose_copy(Frame& frame) {
     using enum MapPage::Condition;
     const bool second_unreadable = frame.io.status == Status::medium_error;
     if (frame.io.status != Status::ok && !second_unreadable) return fail(frame, frame.io.status);
-    const auto first = frame.first_unreadable ? damaged : frame.copy(0).check(options_.stamp, frame.page);
-    const auto last = second_unreadable ? damaged : frame.copy(1).check(options_.stamp, frame.page);
+    const auto first =
+        frame.first_unreadable ? damaged : frame.copy(0).check(stamp_of(frame.page), frame.page);
+    const auto last = second_unreadable ? damaged : frame.copy(1).check(stamp_of(frame.page), frame.page);
     if (first == too_new || last == too_new)
         return refuse(frame, "was written by a newer svcnode; upgrade this node");
     if (first != valid && last == damaged)
@@ -138,7 +144,7 @@ void PagedMap::commit(Frame& frame) {
     frame.committing.splice_back(frame.updaters);
     frame.copy(1) = frame.copy(0);
     for (const Request& request : frame.committing) request.visit(frame.copy(1).payload);
-    frame.copy(1).seal(options_.stamp, frame.page);
+    frame.copy(1).seal(stamp_of(frame.page), frame.page);
     transfer(frame, Operation::write, 0, 1, [this, &frame] {
         if (frame.io.status != Status::ok) return fail(frame, frame.io.status);
         transfer(frame, Operation::write, 1, 1, [this, &frame] {

@@ -14,7 +14,9 @@
 #include "core/block_device.h"
 #include "core/page_buffer.h"
 #include "core/shard.h"
+#include "vdisk/errands.h"
 #include "vdisk/map_page.h"
+#include "vdisk/placement.h"
 
 namespace svc::vdisk {
 
@@ -35,14 +37,16 @@ public:
         uint64_t stamp = 0;
         uint64_t vdisk = 0;  // Its serial, for events.
         uint32_t max_resident_pages = 1024;
+        uint64_t stride_sectors = uint64_t{2} * page_sectors;  // From one page to the next.
     };
 
     static constexpr uint64_t sectors_for(uint64_t pages) { return 2 * pages * page_sectors; }
 
     PagedMap(Shard& shard, BlockDevice& store, const Options& options);
 
-    // Allocates, so it is not for the I/O path.
+    // Allocates, so it is not for the I/O path. It never shrinks.
     void grow(uint64_t pages);
+    void set_eras(const std::vector<Era>& eras) { eras_ = eras; }
 
     // True: `visit` has run. False: `done` will, after `visit` unless `status` is an error.
     bool inspect(Request& request);
@@ -50,6 +54,30 @@ public:
     void update(Request& request);
     // Every page will be read again. No request may be in flight.
     void forget();
+
+    // `inspect` and `update`, for coroutines.
+    template <class Visit>
+    Task<Status> read(uint64_t page, Visit visit) {
+        Request request;
+        request.page = page;
+        request.visit = [&visit](Payload payload) { visit(payload); };
+        co_await unless_ready([&](Callback resume) {
+            request.done = resume;
+            return inspect(request);
+        });
+        co_return request.status;
+    }
+    template <class Visit>
+    Task<Status> change(uint64_t page, Visit visit) {
+        Request request;
+        request.page = page;
+        request.visit = [&visit](Payload payload) { visit(payload); };
+        co_await until_called([&](Callback resume) {
+            request.done = resume;
+            update(request);
+        });
+        co_return request.status;
+    }
 
 private:
     struct Frame : ListNode {  // Linked while it is idle, least recently used first.
@@ -67,6 +95,7 @@ private:
     };
     using Queue = List<Request> Frame::*;
 
+    uint64_t stamp_of(uint64_t page) const;
     void enqueue(Request& request, Queue queue);
     void serve(Frame& frame);
     void transfer(Frame& frame, Operation operation, int stored_copy, int memory_copy, Callback done);
@@ -80,6 +109,7 @@ private:
     Shard& shard_;
     BlockDevice& store_;
     Options options_;
+    std::vector<Era> eras_;
     std::list<PageBuffer> buffers_;
     std::list<Frame> frames_;
     std::vector<Frame*> resident_;  // By page.
