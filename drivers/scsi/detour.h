@@ -31,7 +31,8 @@ public:
     WaitChannel share;  // Of the forward buffers, in pages.
     int fetching = 0;
     int away = 0;
-    int lost = 0;  // Among those that are away.
+    int lost = 0;           // Among those that are away.
+    Nanos answered_at = 0;  // When the owner last gave a status.
 
 private:
     enum class Way : uint8_t { wait, here, partner, back, nowhere };

@@ -41,7 +41,13 @@ void Errand::enter(Phase next) {
 }
 
 void Errand::limit_wait() {
-    if (phase_ == Phase::waiting) timer_.start(deadline_ - pair_.shard.now(), [this] { refuse(); });
+    if (phase_ == Phase::waiting) timer_.start(deadline_ - pair_.shard.now(), [this] { on_deadline(); });
+}
+
+// A line that moves is only slow, as behind a throttle, and another path would be no faster.
+void Errand::on_deadline() {
+    deadline_ = detour_->answered_at + pair_.options.patience;
+    detour_->may_send() && deadline_ > pair_.shard.now() ? limit_wait() : refuse();
 }
 
 bool Errand::take_buffer() {

@@ -83,6 +83,7 @@ private:
 
     void seal(Fate fate);
     void come_back();
+    void on_deadline();
     void end_if_quiet();
 
     Pair& pair_;

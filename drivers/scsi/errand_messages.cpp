@@ -136,6 +136,7 @@ bool Errand::on_end(const wire::End& end, Bytes data) {
     if (detour_ != nullptr) {
         detour_->path.take_back_attentions(end.attentions.get(), responds);
         if (end.ending == Ending::unknown) detour_->path.lent_attentions = 0;
+        if (end.ending == Ending::status) detour_->answered_at = pair_.shard.now();
     }
     if (responds) {
         respond(end);

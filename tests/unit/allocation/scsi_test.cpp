@@ -49,6 +49,7 @@ TEST_CASE_METHOD(ScsiRig, "Commands that move blocks allocate nothing") {
     LeanDisk lean(shard.run_queue());
     server.add_disk({.serial = 2, .device = &lean, .buffers = &lean});
     server.map(1, 1, 2);
+    if (GENERATE(false, true)) server.throttle_disk(2, {std::make_shared<scsi::Throttle>(1, 10, 0, false)});
     scsi::Nexus& nexus = *server.open_nexus({scsi::Protocol::iscsi, port_of('a').name}, port(iscsi_port), {});
     LeanTask task(shard.run_queue());
     task.lun = uint64_t{1} << 48;
@@ -60,6 +61,7 @@ TEST_CASE_METHOD(ScsiRig, "Commands that move blocks allocate nothing") {
         const size_t before = allocations();
         nexus.submit(task);
         shard.settle();
+        if (const auto due = shard.next_deadline()) shard.advance(*due - shard.now());
         nexus.retire(task);
         return allocations() - before;
     };
