@@ -24,6 +24,7 @@ from bench import (
     rdma_cases,
     size_cases,
     sweep_cases,
+    throttle_cases,
 )
 from bench.load import Plan
 from bench.peers import parse_peers
@@ -55,6 +56,7 @@ _FUNCTIONS: list[Callable[[Plan], list[Row]]] = [
     queue_cases.flooded_actuator,
     queue_cases.two_streams,
     queue_cases.weights,
+    throttle_cases.throttle,
     pair_cases.failover,
     pair_cases.planned_stop,
     pair_cases.mirroring,
