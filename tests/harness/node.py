@@ -250,6 +250,10 @@ class Node:
         if not self.json("lshost"):
             self.svcctl(f"mkhost -name host0 {host_options}")
         self.svcctl(f"mkvdisk -mdiskgrp pool0 -size {mib} -unit mb {options} -name", name)
+        return self.map(name)
+
+    def map(self, name: str) -> int:
+        """Maps a vdisk to `host0` and returns its LUN."""
         self.svcctl("mkvdiskhostmap -host host0", name)
         return int(self.json("lsvdiskhostmap", name)[0]["SCSI_id"])
 

@@ -8,8 +8,10 @@ has seen a value, no later read sees an older one; no sector shows another secto
 import math
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count, groupby
 from typing import Protocol
 
@@ -63,6 +65,10 @@ def _update(table: list[_Candidates], lba: int, sectors: int, change: Callable[[
         length = len(list(run))
         table[lba : lba + length] = [change(candidates)] * length
         lba += length
+
+
+def _extend(table: list[_Candidates], write: _Write) -> None:
+    _update(table, write.lba, write.sectors, lambda old: (*old, write))
 
 
 def _supersede(table: list[_Candidates], write: _Write) -> None:
@@ -146,6 +152,30 @@ class Oracle:
         for lba in range(0, self.sectors, step):
             self.read(disk, lba, min(step, self.sectors - lba))
 
+    @contextmanager
+    def copied_to(self, target: "Oracle") -> Iterator[None]:
+        """`target`, which must be idle, stably takes this vdisk's contents at some instant in the block."""
+        with self._lock:
+            read = _Read(0, next(self._clock), self._readable.copy())
+            self._reads.add(read)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._reads.remove(read)
+                now = next(self._clock)
+        for write in read.concurrent:
+            _extend(read.candidates, write)
+
+        @cache
+        def ended(writes: _Candidates) -> _Candidates:
+            return tuple(_Write(each.number, each.lba, each.sectors, each.start, now) for each in writes)
+
+        # With one clock, the two never give out the same write number.
+        target.vdisk, target._clock = self.vdisk, self._clock
+        target._readable = list(map(ended, read.candidates))
+        target._stable, target._unflushed = target._readable.copy(), []
+
     def node_crashed(self) -> None:
         """Every unanswered write has by now landed or been lost."""
         with self._lock:
@@ -166,7 +196,7 @@ class Oracle:
             write = _Write(0 if zeros else now, lba, sectors, start=now)
             self._unfinished.add(write)
             for table in self._readable, self._stable:
-                _update(table, lba, sectors, lambda old: (*old, write))
+                _extend(table, write)
             for read in self._reads:
                 read.concurrent.append(write)
             return write
