@@ -146,6 +146,7 @@ void Configuration::erase(const Mdisk& mdisk) {
 void Configuration::unindex(const Vdisk& vdisk) {
     for (const vdisk::CopyPlan& copy : vdisk.plan.copies) pool_vdisks_.erase({copy.pool, vdisk.id});
     moving_vdisks.erase(vdisk.serial);
+    discarded_vdisks.erase(vdisk.serial);
     --vdisks_by_node_.at(vdisk.node);
 }
 
@@ -153,6 +154,7 @@ void Configuration::put(const Vdisk& vdisk) {
     if (const Vdisk* before = vdisks.find(vdisk.serial)) unindex(*before);
     for (const vdisk::CopyPlan& copy : vdisk.plan.copies) pool_vdisks_.emplace(copy.pool, vdisk.id);
     if (vdisk.moving_to != 0) moving_vdisks.insert(vdisk.serial);
+    if (vdisk.discarded) discarded_vdisks.insert(vdisk.serial);
     ++vdisks_by_node_.at(vdisk.node);
     vdisks.put(vdisk);
 }

@@ -103,13 +103,14 @@ public:
     std::map<uint64_t, NodeProfile> profiles;
     std::map<uint64_t, Retiree> retirees;
     std::set<uint64_t> moving_vdisks;
+    std::set<uint64_t> discarded_vdisks;
     std::set<uint64_t> unreleased_mdisks;
     std::set<uint64_t> emptying_mdisks;
     Registry<Mdisk> mdisks{"mdisk", "mdisk", backend::max_mdisks};
     Registry<Pool> pools{"pool", "mdiskgrp", max_pools};
     Registry<Vdisk> vdisks{"vdisk", "vdisk", max_vdisks};
     Registry<FlashMap> flash_maps{"FlashCopy mapping", "fcmap", max_flash_maps};
-    Registry<FlashGroup> flash_groups{"consistency group", "fccstgrp", max_flash_groups};
+    Registry<FlashGroup> flash_groups{"consistency group", "fccstgrp", max_flash_groups, 1};
     Registry<Host> hosts{"host", "host", max_hosts};
     Registry<HostCluster> host_clusters{"host cluster", "hostcluster", max_host_clusters};
     Registry<Throttle> throttles{"throttle", "throttle", max_throttles};

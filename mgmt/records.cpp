@@ -133,7 +133,9 @@ void describe(Archive& field, Vdisk& vdisk) {
         vdisk.plan = read_sole_copy(field, vdisk.serial);
     else
         field("plan", vdisk.plan);
-    field.sparse("snapshot_of", vdisk.snapshot_of).sparse("heirs", vdisk.heirs);
+    field.sparse("snapshot_of", vdisk.snapshot_of)
+        .sparse("discarded", vdisk.discarded)
+        .sparse("heirs", vdisk.heirs);
     field.optional("draining", vdisk.draining).optional("node", vdisk.node).optional("tenure", vdisk.tenure);
     field.optional("moving_to", vdisk.moving_to).optional("arrival_state", vdisk.arrival_state);
     if (vdisk.tenure == 0) vdisk.tenure = vdisk.serial;

@@ -92,6 +92,7 @@ struct Vdisk : Object {
     std::array<uint8_t, 16> uid{};
     vdisk::Plan plan;
     uint64_t snapshot_of = 0;   // The vdisk that it was made as a snapshot of, which may have gone since.
+    bool discarded = false;     // It is a snapshot that goes once older ones can do without it.
     std::vector<Object> heirs;  // The serials and names that copies will have once they are split off.
     bool cached = true;
     uint16_t weight = 100;

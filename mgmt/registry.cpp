@@ -19,7 +19,7 @@ std::vector<Object> RegistryBase::unused_past_limit(size_t count) const {
     while (objects.size() < count) {
         Object& object = objects.emplace_back();
         object.id = gap != free_ids_.end() ? *gap++ : fresh++;
-        number = std::max(number, object.id);
+        number = std::max(number, object.id - first_id_);
         do object.name = fmt::format("{}{}", default_name_, number++);
         while (by_name_.contains(object.name));
     }
@@ -37,7 +37,7 @@ uint32_t RegistryBase::id_of(std::string_view name_or_id, Code if_missing) const
     const std::string name(trimmed(name_or_id));
     if (const auto named = by_name_.find(name); named != by_name_.end()) return named->second.id;
     const auto id = parse_number(name);
-    if (id && *id < id_end_ && !free_ids_.contains(static_cast<uint32_t>(*id)))
+    if (id && *id >= first_id_ && *id < id_end_ && !free_ids_.contains(static_cast<uint32_t>(*id)))
         return static_cast<uint32_t>(*id);
     // Automation asks for absent objects all the time, and must not pay for comparing thousands of names.
     constexpr size_t most_compared = 256;

@@ -16,8 +16,8 @@ namespace svc::mgmt {
 // All that does not depend on the kind.
 class RegistryBase {
 public:
-    RegistryBase(std::string_view noun, std::string_view default_name, size_t limit)
-        : noun_(noun), default_name_(default_name), limit_(limit) {}
+    RegistryBase(std::string_view noun, std::string_view default_name, size_t limit, uint32_t first_id = 0)
+        : noun_(noun), default_name_(default_name), limit_(limit), first_id_(first_id), id_end_(first_id) {}
 
     size_t size() const { return by_serial_.size(); }
     size_t room() const { return limit_ - std::min(limit_, size()); }
@@ -42,9 +42,10 @@ private:
     std::string_view noun_;
     std::string_view default_name_;
     size_t limit_;
+    uint32_t first_id_;
     std::unordered_map<std::string, Object> by_name_;
     std::set<uint32_t> free_ids_;  // Those below `id_end_`.
-    uint32_t id_end_ = 0;
+    uint32_t id_end_;
 };
 
 // A reference to an object lasts until it is erased, and follows its changes.

@@ -11,6 +11,13 @@ std::array<uint64_t, 4> vdisks_of(const FlashPlan& flash) {
 
 }  // namespace
 
+std::vector<uint64_t> serials_of(const std::vector<const FlashPlan*>& flashes) {
+    std::vector<uint64_t> serials;
+    serials.reserve(flashes.size());
+    for (const FlashPlan* flash : flashes) serials.push_back(flash->serial);
+    return serials;
+}
+
 void Catalog::apply(const Update& update) {
     for (const auto& [serial, plan] : update.plans) {
         if (plan)

@@ -7,6 +7,9 @@
 
 namespace svc::vdisk {
 
+// For a loop that changes the catalog, which the pointers would not outlast.
+std::vector<uint64_t> serials_of(const std::vector<const FlashPlan*>& flashes);
+
 class Catalog {
 public:
     void apply(const Update& update);

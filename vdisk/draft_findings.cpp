@@ -5,16 +5,6 @@
 #include "vdisk/thin_layout.h"
 
 namespace svc::vdisk {
-namespace {
-
-std::vector<uint64_t> serials_of(const std::vector<const FlashPlan*>& flashes) {
-    std::vector<uint64_t> serials;
-    serials.reserve(flashes.size());
-    for (const FlashPlan* flash : flashes) serials.push_back(flash->serial);
-    return serials;
-}
-
-}  // namespace
 
 void Draft::advance(const std::vector<Findings>& reports) {
     for (const Findings& found : reports) {

@@ -29,6 +29,11 @@ std::vector<Option> with_thin_options(std::vector<Option> options) {
     return options;
 }
 
+uint32_t rate_from(const Arguments& arguments, std::string_view option, uint32_t otherwise) {
+    return arguments.has(option) ? static_cast<uint32_t>(arguments.number(option, 0, vdisk::max_rate))
+                                 : otherwise;
+}
+
 uint64_t share_of(const Arguments& arguments, std::string_view option, uint64_t whole_bytes) {
     const std::string_view text = arguments.text(option);
     const auto bytes = text.ends_with('%')

@@ -13,6 +13,10 @@ inline constexpr Option sync_rate_option{"syncrate", "N",
                                          "that. A new vdisk has 100."};
 inline constexpr Option grain_option{"grainsize", "32|64|128|256",
                                      "The KiB in which a thin copy takes and frees space; by default 256."};
+inline constexpr Option migration_rate_option{"rate", "N",
+                                              "How fast the data moves: 0 pauses, 1 to 10 are 128 KiB/s, and "
+                                              "each further ten, up to 150, double that. By "
+                                              "default 100."};
 inline constexpr Option warning_option{
     "warning", "N%|SIZE",
     "A thin copy raises an event when it uses this much of its size; 0 for never. A new one has 80%."};
@@ -26,6 +30,8 @@ vdisk::Thin thin_from(const Arguments& arguments, uint64_t bytes);
 // One that grows as it is written, with the defaults for what was not given.
 vdisk::Thin growing_thin(const Arguments& arguments, uint64_t bytes, uint64_t buffer_bytes);
 
+// Of a background copy.
+uint32_t rate_from(const Arguments& arguments, std::string_view option, uint32_t otherwise);
 // Bytes, from "N%" of `whole_bytes` or from a size in -unit. More than the whole is refused.
 uint64_t share_of(const Arguments& arguments, std::string_view option, uint64_t whole_bytes);
 

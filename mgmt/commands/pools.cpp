@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "mgmt/commands/copies.h"
+#include "mgmt/commands/copy_options.h"
 #include "mgmt/commands/mdisks.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/commands/vdisks.h"
@@ -117,36 +119,6 @@ Reply addmdisk(Job& job, const Arguments& arguments) {
     const Pool& pool = job.use(job.config.pools.named(arguments.object()));
     std::vector<Mdisk> mdisks = take_new_members(job, pool, arguments);
     manage(job, mdisks, arguments.has("force"), [](Transaction&) {});
-    return {};
-}
-
-Reply rmmdisk(Job& job, const Arguments& arguments) {
-    const Pool& pool = job.take(job.config.pools.named(arguments.object()));
-    Transaction transaction;
-    for (const std::string& name : arguments.list("mdisk")) {
-        const Mdisk& mdisk = job.config.mdisks.named(name);
-        if (job.has_claimed(mdisk))
-            throw Refusal(Code::conflicting_options, "The mdisk {} is named twice", mdisk.name);
-        job.take(mdisk);
-        if (mdisk.pool != pool.serial)
-            throw Refusal(Code::unsuitable_object, "The mdisk {} is not in the pool {}", mdisk.name,
-                          pool.name);
-        if (job.config.has_retiree_on(mdisk.serial))
-            throw Refusal(Code::pool_in_use,
-                          "The mdisk {} is not free until the I/O group of a removed vdisk has let go of it; "
-                          "see lsnode",
-                          mdisk.name);
-        if (mdisk.disk.mode == backend::MdiskMode::image ||
-            job.space().books().allocator(pool.serial).in_use(mdisk.serial))
-            throw Refusal(
-                Code::pool_in_use,
-                "The mdisk {0} holds vdisks' data, which this release cannot move; remove the vdisks that "
-                "\"lsvdiskextent -filtervalue mdisk_name={0}\" lists",
-                mdisk.name);
-        transaction.put(as_unmanaged(mdisk));
-    }
-    job.commit(transaction);
-    release_idle_mdisks(job);
     return {};
 }
 
@@ -337,10 +309,12 @@ Subject pool_commands() {
                  {"POOL"},
                  addmdisk},
                 {"rmmdisk",
-                 "Take mdisks out of a pool. One that a vdisk uses is refused.",
+                 "Take mdisks out of a pool. Each is `unmanaged` once nothing lies on it.",
                  Role::administrator,
                  {mdisks,
-                  {"force", "", "Accepted, as SVC's clients send it; data cannot be moved off an mdisk."}},
+                  {"force", "", "First move their data to the pool's other mdisks, in the background."},
+                  migration_rate_option,
+                  wait_option},
                  {"POOL"},
                  rmmdisk},
                 {"chmdiskgrp",

@@ -1,24 +1,34 @@
 // lsprogress, which svcctl polls for -wait.
 #include "mgmt/commands/progress.h"
 
+#include "mgmt/commands/copies.h"
+#include "mgmt/commands/flashcopy.h"
 #include "mgmt/commands/subjects.h"
-#include "mgmt/job.h"
 
 namespace svc::mgmt {
 namespace {
 
-std::vector<Progress> removals(Job& job) {
+std::vector<Progress> removals(Job& job, const Followed& /*followed*/) {
     std::vector<Progress> list;
     for (const auto& [serial, retiree] : job.config.retirees)
         list.push_back(
             {.object = retiree,
              .total_bytes = retiree.bytes(),
              .detail = fmt::format("{} has yet to let go of it", io_group_name(retiree.io_group()))});
+    for (const uint64_t serial : job.config.discarded_vdisks) {
+        const Vdisk& snapshot = job.config.vdisks.at(serial);
+        list.push_back({.object = snapshot,
+                        .total_bytes = snapshot.bytes(),
+                        .detail = "older snapshots are taking its data"});
+    }
     return list;
 }
 
 constexpr std::array providers{
-    ProgressProvider{"removal", removals},
+    ProgressProvider{"removal", removals},       ProgressProvider{"preparation", preparations},
+    ProgressProvider{"flashcopy", flash_copies}, ProgressProvider{"cleaning", cleanings},
+    ProgressProvider{"sync", synchronizations},  ProgressProvider{"migration", migrations},
+    ProgressProvider{"evacuation", evacuations},
 };
 
 Row progress_row(std::string_view type, const std::string& work, const Progress& progress) {
@@ -41,16 +51,19 @@ Row progress_row(std::string_view type, const std::string& work, const Progress&
 
 Reply lsprogress(Job& job, const Arguments& arguments) {
     const std::vector<std::string> named = arguments.list("work");
-    const std::set<std::string> wanted(named.begin(), named.end());
     std::vector<Row> rows;
     for (const ProgressProvider& provider : providers) {
+        Followed followed;
+        for (const std::string& work : named)
+            if (const auto serial = parse_number(work.substr(work.find_last_not_of("0123456789") + 1));
+                serial && work == work_name(provider.type, *serial))
+                followed.insert(*serial);
         // A provider may have to ask other nodes.
-        const auto is_its = [&](const std::string& work) { return work.starts_with(provider.type); };
-        if (!wanted.empty() && std::ranges::none_of(wanted, is_its)) continue;
-        for (const Progress& progress : provider.list(job))
-            if (const std::string work = work_name(provider.type, progress.object.serial);
-                wanted.empty() || wanted.contains(work))
-                rows.push_back(progress_row(provider.type, work, progress));
+        if (!named.empty() && followed.empty()) continue;
+        for (const Progress& progress : provider.list(job, followed))
+            if (named.empty() || followed.contains(progress.object.serial))
+                rows.push_back(
+                    progress_row(provider.type, work_name(provider.type, progress.object.serial), progress));
     }
     return Reply::list(std::move(rows));
 }

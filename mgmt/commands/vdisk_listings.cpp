@@ -133,24 +133,6 @@ Reply lsvdisk(Job& job, const Arguments& arguments) {
     return listing(arguments, std::move(rows));
 }
 
-Reply lssevdiskcopy(Job& job, const Arguments& arguments) {
-    if (arguments.has("copy") && !arguments.operand())
-        throw Refusal(Code::object_missing, "-copy needs the vdisk's name too");
-    auto facts = facts_for_listing(job, arguments);
-    std::vector<Row> rows;
-    for (const Vdisk* vdisk : chosen(job.config.vdisks, arguments)) {
-        for (const vdisk::CopyPlan* copy : chosen_copies(*vdisk, arguments)) {
-            if (!copy->placement.thin) continue;
-            Row& row = rows.emplace_back().add("vdisk_id", vdisk->id).add("vdisk_name", vdisk->name);
-            add_copy_details(row.add_capacity("capacity", vdisk->bytes()), job, *vdisk, *copy,
-                             facts[vdisk->serial]);
-        }
-    }
-    if (!arguments.has("copy")) return Reply::list(std::move(rows));
-    if (rows.empty()) throw Refusal(Code::unsuitable_object, "That copy is not thin; see lsvdiskcopy");
-    return listing(arguments, std::move(rows));
-}
-
 }  // namespace
 
 CopySpace space_of(const vdisk::CopyPlan& copy, const VdiskFacts& facts) {
@@ -201,13 +183,6 @@ std::vector<Command> vdisk_listings() {
          {},
          {"VDISK", Need::optional},
          lsvdisk},
-        {"lssevdiskcopy",
-         "List thin copies. `real_capacity` is what each has from its pool, and `used_capacity` what its "
-         "data takes of that.",
-         Role::monitor,
-         {copy_option},
-         {"VDISK", Need::optional},
-         lssevdiskcopy},
     };
 }
 
