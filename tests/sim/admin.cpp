@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tests/sim/audit.h"
+#include "tests/sim/bare_vdisk.h"
 #include "tests/sim/site.h"
 
 namespace svc::sim {
@@ -11,7 +11,7 @@ namespace {
 using Fate = VdiskRecord::Fate;
 
 constexpr size_t max_vdisks = 5;
-constexpr uint64_t max_vdisk_sectors = 16384;
+constexpr uint64_t max_growth_sectors = 8192;
 
 const Counter loss_online("rare paths", "a loss left the vdisks online");
 const Counter loss_offline("rare paths", "a loss took vdisks offline");
@@ -20,24 +20,11 @@ const Counter came_back("rare paths", "a vdisk came back from another group");
 
 }  // namespace
 
-vdisk::MdiskLayout mdisk_layout(const Plan& plan) {
-    return vdisk::MdiskLayout::plan(Array::disk_sectors, plan.extent_sectors);
-}
-
-Admin::Admin(Site& site) : site_(site) {
-    for (uint64_t mdisk = 1; mdisk <= site.plan.mdisks; ++mdisk)
-        allocators_.try_emplace(pool_of(site.plan, mdisk), site.plan.extent_sectors)
-            .first->second.add_mdisk(mdisk, mdisk_layout(site.plan));
-}
-
 void Admin::put(const VdiskRecord& record) {
-    say("configuration {}: vdisk {}, tenure {}, {} sectors, prefers node {}{}{}{}",
-        site_.etcd.versions.size(), record.serial, record.tenure, record.placement.sectors,
-        record.preferred_node, record.cached ? "" : ", uncached", record.corrupt ? ", corrupt" : "",
-        std::array{"", ", moving", ", being removed"}[static_cast<size_t>(record.fate)]);
-    Configuration next = site_.etcd.configuration();
-    next[record.serial] = record;
-    site_.etcd.commit(std::move(next));
+    site_.management.change(
+        fmt::format("vdisk {}, tenure {}{}{}", record.serial, record.tenure,
+                    record.corrupt ? ", corrupt" : "", record.fate == Fate::moves ? ", moving" : ""),
+        [&](vdisk::Draft&, Configuration& vdisks) { vdisks[record.serial] = record; });
 }
 
 const VdiskRecord* Admin::pick(bool to_retire) const {
@@ -48,20 +35,37 @@ const VdiskRecord* Admin::pick(bool to_retire) const {
     return choices.empty() ? nullptr : choices[below(choices.size())];
 }
 
-void Admin::create() {
-    if (site_.etcd.configuration().size() + away_ >= max_vdisks) return;
-    const uint64_t serial = next_serial_++;
-    VdiskRecord record{.serial = serial,
-                       .tenure = serial,
-                       .pool = pool_of(site_.plan, serial),
-                       .preferred_node = one_of({1U, 2U}),
-                       .cached = serial == 1 || !one_in(6)};
-    vdisk::Allocator& allocator = allocators_.at(record.pool);
-    record.placement =
-        allocator.plan({.stamp = 1 + below(UINT64_MAX)}, site_.plan.vdisk_sectors + 8 * below(32));
-    allocator.claim(record.placement);
+uint64_t Admin::create(uint64_t sectors, const std::vector<vdisk::CopyRequest>& copies) {
+    const uint64_t serial = site_.management.new_vdisk_serial();
+    const VdiskRecord record{.serial = serial,
+                             .tenure = serial,
+                             .pool = site_.plan.pool_of(serial),
+                             .preferred_node = one_of({1U, 2U}),
+                             .cached = serial == 1 || !one_in(6)};
     site_.oracle.add(serial);
-    put(record);
+    const std::string what = fmt::format("create vdisk {} for node {}{}", serial, record.preferred_node,
+                                         record.cached ? "" : ", uncached");
+    const bool made = site_.management.change(what, [&](vdisk::Draft& draft, Configuration& vdisks) {
+        draft.create(serial, sector_bytes, sectors, copies);
+        vdisks[serial] = record;
+    });
+    return made ? serial : 0;
+}
+
+void Admin::create() {
+    const size_t vdisks = site_.etcd.configuration().size() + away_;
+    if (site_.plan.layered)
+        site_.storage_admin.create(site_.plan.vdisk_sectors);
+    else if (vdisks < max_vdisks)
+        create(site_.plan.vdisk_sectors + 8 * below(32), {{.pool = site_.plan.pool_of(vdisks + 1)}});
+}
+
+void Admin::remove(uint64_t serial, bool force) {
+    site_.management.change(fmt::format("remove vdisk {}", serial),
+                            [=](vdisk::Draft& draft, Configuration& vdisks) {
+                                draft.retire(serial, force);
+                                vdisks.at(serial).fate = Fate::ends;
+                            });
 }
 
 void Admin::remove() {
@@ -69,50 +73,53 @@ void Admin::remove() {
     // As with -force, a move that has not ended may become a removal.
     for (const auto& [serial, record] : site_.etcd.configuration())
         if (record.fate == Fate::moves && one_in(2)) chosen = &record;
-    if (chosen == nullptr) return;
-    VdiskRecord record = *chosen;
-    record.fate = Fate::ends;
-    put(record);
+    if (chosen != nullptr) remove(chosen->serial, !one_in(4));
 }
 
 void Admin::move_out_and_back() {
-    if (const VdiskRecord* chosen = pick(true)) {
-        VdiskRecord record = *chosen;
-        record.fate = Fate::moves;
-        put(record);
-    }
+    const VdiskRecord* const chosen = pick(true);
+    if (chosen == nullptr || site_.plan.single || !chosen->plan.is_simple() || chosen->plan.incomplete ||
+        !site_.management.catalog().flashes_at(chosen->serial).empty())
+        return;
+    VdiskRecord record = *chosen;
+    record.fate = Fate::moves;
+    put(record);
 }
 
 void Admin::expand() {
-    VdiskRecord record = *pick(false);
-    const uint64_t sectors = record.placement.sectors + 8 * spread(1, 128);
-    if (sectors > max_vdisk_sectors) return;
-    vdisk::Allocator& allocator = allocators_.at(record.pool);
-    const vdisk::Placement old = std::exchange(record.placement, allocator.plan(record.placement, sectors));
-    allocator.release(old);
-    allocator.claim(record.placement);
-    put(record);
+    const vdisk::Plan& plan = pick(false)->plan;
+    const uint64_t sectors = plan.sectors + 8 * spread(1, 128);
+    if (sectors > site_.plan.vdisk_sectors + max_growth_sectors) return;
+    site_.management.change(fmt::format("expand vdisk {}", plan.serial),
+                            [&](vdisk::Draft& draft, Configuration&) { draft.expand(plan.serial, sectors); });
 }
 
 void Admin::change_preferred_node() {
-    VdiskRecord record = *pick(false);
-    record.preferred_node = group::partner_of(record.preferred_node);
-    put(record);
+    const VdiskRecord& record = *pick(false);
+    const uint32_t node = group::partner_of(record.preferred_node);
+    site_.management.change(fmt::format("vdisk {}'s family prefers node {}", record.serial, node),
+                            [&](const vdisk::Draft& draft, Configuration& vdisks) {
+                                for (const uint64_t serial : draft.catalog().family_of(record.serial))
+                                    vdisks.at(serial).preferred_node = node;
+                            });
 }
 
 void Admin::on_released(uint64_t serial, uint64_t tenure, const std::vector<std::byte>& state) {
-    Configuration next = site_.etcd.configuration();
-    if (!next.contains(serial) || next.at(serial).tenure != tenure) return;
-    VdiskRecord record = next.extract(serial).mapped();
-    say("configuration {}: vdisk {} is released", site_.etcd.versions.size(), serial);
+    const auto found = site_.etcd.configuration().find(serial);
+    if (found == site_.etcd.configuration().end() || found->second.tenure != tenure) return;
+    VdiskRecord record = found->second;
     ASSERT(record.fate != Fate::stays);
-    site_.etcd.commit(std::move(next));
+    site_.management.change(fmt::format("vdisk {} is released", serial),
+                            [&](vdisk::Draft& draft, Configuration& vdisks) {
+                                if (record.fate == Fate::ends) draft.erase(serial);
+                                vdisks.erase(serial);
+                            });
     site_.oracle.of(serial).released = true;
-    if (record.fate == Fate::ends) return allocators_.at(record.pool).release(record.placement);
+    if (record.fate == Fate::ends) return;
 
-    if (!record.corrupt) use_elsewhere(site_, record);
+    if (!record.corrupt) use_elsewhere(site_, serial);
     record.fate = Fate::stays;
-    record.tenure = next_serial_++;
+    record.tenure = site_.management.new_serial();
     record.saved_state = state;
     ++away_;
     after(spread(millisecond, 2 * second), [this, record] {
@@ -136,7 +143,7 @@ void Admin::record_loss(const group::Loss& loss) {
             record.corrupt = true;
             put(record);
         } else if (loss.whole_cache) {
-            site_.oracle.of(serial).forgive(false);
+            site_.oracle.forgive(serial, false);
         }
     }
 }
@@ -144,7 +151,7 @@ void Admin::record_loss(const group::Loss& loss) {
 void Admin::recover_vdisks() {
     for (auto [serial, record] : Configuration(site_.etcd.configuration())) {
         if (!std::exchange(record.corrupt, false)) continue;
-        site_.oracle.of(serial).forgive(true);
+        site_.oracle.forgive(serial, true);
         put(record);
     }
 }
@@ -181,7 +188,9 @@ void Admin::replace(uint32_t node) {
     const group::Record& record = site_.etcd.record();
     const group::ListedCache* const other = record.find(group::partner_of(node));
     const bool others_have_all = other != nullptr && other->condition != group::Condition::abandoned;
-    if (site_.machine(node).up() || !(others_have_all || record.published || record.drained)) return;
+    if (site_.plan.single || site_.machine(node).up() ||
+        !(others_have_all || record.published || record.drained))
+        return;
     say("an admin replaces node {}", node);
     give_up(node);
     site_.machine(node).wipe();

@@ -2,20 +2,20 @@
 #pragma once
 
 #include "mgmt/group/environment.h"
-#include "tests/sim/etcd.h"
-#include "vdisk/allocator.h"
+#include "tests/sim/management.h"
 
 namespace svc::sim {
 
 struct Site;
 
-inline uint64_t pool_of(const Plan& plan, uint64_t number) { return 1 + (number - 1) % plan.pools; }
-vdisk::MdiskLayout mdisk_layout(const Plan& plan);
-
 // The first vdisk of each pool is never removed, so that the pools' shares of a cache stay the same.
 class Admin {
 public:
-    explicit Admin(Site& site);
+    explicit Admin(Site& site) : site_(site) {}
+
+    // 0 if it is refused.
+    uint64_t create(uint64_t sectors, const std::vector<vdisk::CopyRequest>& copies);
+    void remove(uint64_t serial, bool force);
 
     // Each picks its vdisk, and does nothing if there is none to pick.
     void create();
@@ -42,8 +42,6 @@ private:
     void give_up(uint32_t node);
 
     Site& site_;
-    std::map<uint64_t, vdisk::Allocator> allocators_;
-    uint64_t next_serial_ = 1;
     uint32_t away_ = 0;
 };
 

@@ -54,6 +54,17 @@ void Medium::write(uint64_t sector, uint64_t word, bool stable) {
     chunks_[chunk][sector % chunk_sectors] = word;
 }
 
+void Medium::spoil(uint64_t first, uint64_t sectors) {
+    for (uint64_t sector = first; sector < first + sectors; ++sector)
+        if (read(sector) != junk) write(sector, junk, true);
+}
+
+void Medium::scan(uint64_t offset, uint64_t stride, const std::function<void(uint64_t)>& visit) const {
+    for (size_t chunk = 0; chunk < chunks_.size(); ++chunk)
+        for (size_t at = offset; at < chunks_[chunk].size(); at += stride)
+            visit(read_stable(chunk * chunk_sectors + at));
+}
+
 void Medium::lose_power() {
     for (const auto& [sector, word] : std::exchange(replaced_, {})) {
         if (one_in(2)) continue;
@@ -62,12 +73,14 @@ void Medium::lose_power() {
     }
 }
 
-Array::Array(const Plan& seed_plan, Oracle& judge) : plan(seed_plan), oracle(judge) {
-    for (uint64_t serial = 1; serial <= plan.mdisks; ++serial) {
-        Disk& added = disks_.emplace_back(Disk{.wwid = fmt::format("naa.{}", serial)});
+Array::Array(const Plan& seed_plan, Oracle& judge, const Deeds& holders)
+    : plan(seed_plan), oracle(judge), deeds(holders) {
+    for (uint64_t serial = 1; serial <= plan.mdisks + plan.images; ++serial) {
+        Disk& added = disks_.emplace_back(Disk{.serial = serial, .wwid = fmt::format("naa.{}", serial)});
         added.limits = {.transfer_sectors = one_of<uint64_t>({256, max_io_sectors}),
                         .zero_sectors = one_of<uint64_t>({0, 4096}),
                         .discard_sectors = one_of<uint64_t>({0, 4096})};
+        if (plan.is_image(serial)) continue;
         std::array<std::byte, sector_bytes> label{};
         backend::Label{backend::Label::State::valid, system_id, serial, record(serial).extent_bytes,
                        disk_sectors}
@@ -77,6 +90,11 @@ Array::Array(const Plan& seed_plan, Oracle& judge) : plan(seed_plan), oracle(jud
 }
 
 backend::MdiskRecord Array::record(uint64_t serial) {
+    if (plan.is_image(serial))
+        return {.serial = serial,
+                .identity = disk(serial).wwid,
+                .mode = backend::MdiskMode::image,
+                .sectors = disk_sectors};
     return {.serial = serial,
             .identity = disk(serial).wwid,
             .fingerprint = disk(serial).wwid,
@@ -111,13 +129,25 @@ void Array::set_cable(uint32_t node, uint32_t number, Cable::State state) {
             if (login.path->runs_on(cable)) login.path->report_lost(login);
 }
 
+void Array::end_logins(Disk& disk) {
+    for (Login& login : disk.logins) {
+        login.ended_by_array = true;
+        login.path->report_lost(login);
+    }
+}
+
+void Array::set_absent(uint64_t pool, bool absent) {
+    for (Disk& each : disks_) {
+        if (plan.is_image(each.serial) || plan.pool_of(each.serial) != pool) continue;
+        each.absent = absent;
+        if (absent) end_logins(each);
+    }
+}
+
 void Array::lose_power(bool keeps_reservations) {
     for (Disk& each : disks_) {
         each.medium.lose_power();
-        for (Login& login : each.logins) {
-            login.ended_by_array = true;
-            login.path->report_lost(login);
-        }
+        end_logins(each);
         if (keeps_reservations) continue;
         each.keys.clear();
         each.reserved = false;

@@ -8,8 +8,8 @@
 #include <unordered_map>
 
 #include "drivers/backend/registry.h"
+#include "tests/sim/deeds.h"
 #include "tests/sim/oracle.h"
-#include "tests/sim/plan.h"
 
 namespace svc::sim {
 
@@ -24,6 +24,11 @@ public:
     uint64_t read(uint64_t sector) const;
     uint64_t read_stable(uint64_t sector) const;
     void write(uint64_t sector, uint64_t word, bool stable);
+    // Leaves what no vdisk may ever show.
+    void spoil(uint64_t first, uint64_t sectors);
+    // Calls `visit` with the stable word of every sector whose address is `offset` more than a multiple of
+    // `stride`.
+    void scan(uint64_t offset, uint64_t stride, const std::function<void(uint64_t)>& visit) const;
     void flush() { replaced_.clear(); }
     void lose_power();
 
@@ -44,10 +49,13 @@ struct Login {
 };
 
 struct Disk {
+    uint64_t serial = 0;
     std::string wwid;
     Medium medium;
     backend::Limits limits;
     bool reserved = false;
+    bool absent = false;
+    uint64_t sectors_written = 0;
     std::map<uint64_t, uint64_t> keys;  // By port.
     std::deque<Login> logins;
 };
@@ -62,12 +70,11 @@ struct Cable {
 
 class Array {
 public:
-    static constexpr uint64_t disk_sectors = (96 << 20) / sector_bytes;
-
-    Array(const Plan& seed_plan, Oracle& judge);
+    Array(const Plan& seed_plan, Oracle& judge, const Deeds& holders);
 
     // Mdisks' serials count from 1.
     Disk& disk(uint64_t serial) { return disks_.at(serial - 1); }
+    uint64_t disks() const { return disks_.size(); }
     backend::MdiskRecord record(uint64_t serial);
     std::unique_ptr<backend::PathSource> paths_for(Process& process);
 
@@ -75,9 +82,12 @@ public:
     void set_cable(uint32_t node, uint32_t number, Cable::State state);
     // Every login ends, and writes that were never answered may be undone.
     void lose_power(bool keeps_reservations);
+    // While a pool's array is absent, its disks refuse every login.
+    void set_absent(uint64_t pool, bool absent);
 
     const Plan& plan;
     Oracle& oracle;
+    const Deeds& deeds;
     uint64_t error_odds = 0;  // Against a command's failing, or 0.
     uint64_t lag_odds = 0;    // Against a disk's holding a write for seconds, or 0.
     Nanos extra_delay = 0;
@@ -86,6 +96,8 @@ public:
     std::function<void(uint32_t node)> on_write_held = [](uint32_t) {};
 
 private:
+    static void end_logins(Disk& disk);
+
     std::deque<Disk> disks_;
     std::array<std::array<Cable, 2>, 2> cables_;
 };

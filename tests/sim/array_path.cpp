@@ -43,7 +43,7 @@ struct ArrayPath::Transfer {
     Command::Kind kind;
     uint64_t sector;
     uint64_t sectors;
-    uint64_t vdisk;
+    size_t configuration;  // The sender's.
     Nanos sent;
     std::vector<uint64_t> words;
 };
@@ -122,7 +122,7 @@ Task<Outcome> ArrayPath::ask(AtDisk at_disk) {
 
 Task<Outcome> ArrayPath::open() {
     const uint64_t port = array_.plan.keeps_ports ? 2 * process_.node + cable_.number : disk_.logins.size();
-    login_ = &disk_.logins.emplace_back(Login{.path = this, .port = port});
+    login_ = &disk_.logins.emplace_back(Login{.path = this, .port = port, .ended_by_array = disk_.absent});
     return ask_once([this](Login& login) {
         for (auto older = disk_.logins.begin(); &*older != &login; ++older)
             older->replaced |= older->port == login.port;
@@ -136,7 +136,7 @@ Task<Outcome> ArrayPath::identify(backend::DiskInfo& info) {
             .fingerprint = disk_.wwid,
             .scsi = scsi,
             .has_reservations = scsi,
-            .sectors = Array::disk_sectors,
+            .sectors = disk_sectors,
             .limits = disk_.limits,
             .keeps_port = array_.plan.keeps_ports};
     return ask_once([](Login& login) {
@@ -242,10 +242,9 @@ void ArrayPath::submit(Command& command) {
         process_.shard.run_queue().sched_async(command.wait, command.done);
     });
     if (login_ == nullptr) return end(number, lost);
-    const BlockIo* const request = command.requests.empty() ? command.piece_of : &command.requests.front();
     const auto transfer =
         std::make_shared<Transfer>(Transfer{command, number, *login_, command.kind, command.sector,
-                                            command.sectors, request ? request->owner : 0, now()});
+                                            command.sectors, process_.configuration, now()});
     if (command.kind == Command::Kind::write) {
         transfer->words.reserve(command.sectors);
         for_each_sector(command,
@@ -300,17 +299,23 @@ void ArrayPath::execute(const std::shared_ptr<Transfer>& transfer) {
 void ArrayPath::land(const Transfer& transfer, bool whole) {
     const bool orphan = transfer.login.closed_by_node || !process_.alive();
     const bool stable = !orphan || array_.plan.disks == Plan::Disks::files || one_in(2);
-    say("{}: node {} {} {}+{} for vdisk {}, from {:x}{}{}", disk_.wwid, process_.node,
-        transfer.words.empty() ? "clears" : "writes", transfer.sector, transfer.sectors, transfer.vdisk,
+    say("{}: node {} {} {}+{}, from {:x}{}{}", disk_.wwid, process_.node,
+        transfer.words.empty() ? "clears" : "writes", transfer.sector, transfer.sectors,
         transfer.words.empty() ? 0 : transfer.words[0], orphan ? ", late" : "", stable ? "" : ", not stably");
     if (orphan) late_write();
+    disk_.sectors_written += transfer.sectors;
     if (!stable) array_.on_unstable_write();
-    if (transfer.vdisk != 0) array_.oracle.check_writer(transfer.vdisk, disk_.wwid, process_, transfer.sent);
     const uint64_t filler = transfer.kind == Command::Kind::zero ? 0 : discarded;
+    uint64_t holder = 0;
     for (uint64_t i = 0; i < transfer.sectors; ++i) {
+        if (i == 0 || (transfer.sector + i) % vdisk::map_chunk_sectors == 0) {
+            holder = array_.deeds.holder_for_write(disk_.serial, transfer.sector + i, transfer.configuration);
+            if (holder != 0) array_.oracle.check_writer(holder, disk_.wwid, process_, transfer.sent);
+        }
         if (!whole && one_in(2)) continue;
         const uint64_t word = transfer.words.empty() ? filler : transfer.words[i];
-        if (Stamp::of(word)) array_.oracle.check_overwrite(disk_.medium.read(transfer.sector + i), word);
+        if (Stamp::of(word))
+            array_.oracle.check_overwrite(holder, disk_.medium.read(transfer.sector + i), word);
         disk_.medium.write(transfer.sector + i, word, stable);
     }
 }

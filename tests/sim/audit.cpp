@@ -1,24 +1,36 @@
 #include "tests/sim/audit.h"
 
-#include "core/page_buffer.h"
 #include "tests/sim/node.h"
 #include "tests/sim/stamp.h"
-#include "tests/support/test_shard.h"
 
 namespace svc::sim {
 namespace {
 
-constexpr uint32_t range_sectors = 128;
+constexpr uint32_t smallest_grain_sectors = 64;
 
 uint32_t any_sector_of(const History::Write& write) { return write.first + below(write.count); }
 
+// Without reading the maps, there is no telling where a layered vdisk keeps a sector. Crashes test those.
+bool is_stable_anywhere(Site& site, const Model& model, uint32_t sector, uint32_t write) {
+    bool found = model.is_as_new_as(sector, 0, write);
+    for (uint64_t mdisk = 1; mdisk <= site.array.disks() && !found; ++mdisk)
+        site.array.disk(mdisk).medium.scan(
+            sector % smallest_grain_sectors, smallest_grain_sectors, [&](uint64_t word) {
+                const std::optional<Stamp> stamp = Stamp::of(word);
+                found |= stamp && stamp->sector == sector && model.is_as_new_as(sector, word, write);
+            });
+    return found;
+}
+
 bool is_stable(Site& site, const VdiskRecord& vdisk, uint32_t sector, uint32_t write) {
+    if (sector >= vdisk.plan.sectors) return true;
+    if (site.plan.layered) return is_stable_anywhere(site, site.oracle.of(vdisk.serial), sector, write);
     const uint64_t extent_sectors = site.plan.extent_sectors;
     uint64_t unit = sector / extent_sectors;
-    auto run = vdisk.placement.extents.begin();
+    auto run = vdisk.plan.copies[0].placement.extents.begin();
     for (; unit >= run->units(); ++run) unit -= run->units();
     const vdisk::StripedRun::Member& member = run->members[unit % run->members.size()];
-    const uint64_t address = mdisk_layout(site.plan).data_sector +
+    const uint64_t address = site.plan.layout().data_sector +
                              (member.first + unit / run->members.size()) * extent_sectors +
                              sector % extent_sectors;
     return site.oracle.of(vdisk.serial)
@@ -38,88 +50,6 @@ bool holds(const cache::CacheMemory& memory, const Model& model, uint32_t sector
     }
     return false;
 }
-
-// An mdisk with no paths in between, and nothing that is not stable.
-class BareDisk final : public BlockDevice {
-public:
-    BareDisk(RunQueue& run_queue, Medium& medium) : run_queue_(run_queue), medium_(medium) {}
-
-    void submit(BlockIo& io) override {
-        uint64_t sector = io.sector;
-        if (io.operation == Operation::read)
-            for_each_sector(io.data,
-                            [&](std::byte* data) { Medium::decode(medium_.read_stable(sector++), data); });
-        if (io.operation == Operation::write)
-            for_each_sector(io.data,
-                            [&](std::byte* data) { medium_.write(sector++, Medium::encode(data), true); });
-        if (io.operation == Operation::unmap)
-            for (; sector < io.end(); ++sector) medium_.write(sector, 0, true);
-        io.complete(run_queue_, Status::ok);
-    }
-    uint64_t sectors() const override { return Array::disk_sectors; }
-    bool online() const override { return true; }
-
-private:
-    RunQueue& run_queue_;
-    Medium& medium_;
-};
-
-class BareVdisk {
-public:
-    BareVdisk(Site& site, const VdiskRecord& vdisk)
-        : model_(site.oracle.of(vdisk.serial)), pool_(shard_, site.plan.extent_sectors) {
-        for (uint64_t mdisk = 1; mdisk <= site.plan.mdisks; ++mdisk)
-            pool_.add_mdisk(mdisk, disks_.emplace_back(shard_.run_queue(), site.array.disk(mdisk).medium),
-                            mdisk_layout(site.plan));
-        managed_.emplace(pool_, vdisk.serial, vdisk.placement);
-    }
-
-    void check() {
-        for_each_written_range(
-            model_.sectors, managed_->device().sectors(), [this](uint32_t first, uint32_t count) {
-                run(Operation::read, first, count);
-                const Tick start = next_tick();
-                const Tick end = next_tick();
-                for_each_sector(pages(count), [&](const std::byte* data) {
-                    model_.observe(first++, word_in(data), start, end, "the back end alone");
-                });
-            });
-    }
-
-    void write(uint32_t first, uint32_t count) {
-        History& history = model_.sectors;
-        const uint32_t write = history.begin_write(first, count, history.next_write());
-        Stamp stamp{model_.serial, first, write};
-        for_each_sector(pages(count), [&](std::byte* data) {
-            fill_sector(data, stamp.word());
-            ++stamp.sector;
-        });
-        run(Operation::write, first, count);
-        history.writes[write].acknowledged = next_tick();
-        history.writes[write].durable = true;
-    }
-
-private:
-    static PageSpan pages(uint32_t sectors) {
-        static PageBuffer buffer(range_sectors / page_sectors);
-        return buffer.span(0, sectors * sector_bytes);
-    }
-
-    void run(Operation operation, uint32_t first, uint32_t count) {
-        BlockIo io;
-        bool done = false;
-        io.prepare(operation, first, count, pages(count), [&done] { done = true; });
-        managed_->device().submit(io);
-        if (!shard_.run_until([&done] { return done; }) || io.status != Status::ok)
-            fail("vdisk {} cannot be used from the back end alone, at sector {}", model_.serial, first);
-    }
-
-    Model& model_;
-    test::TestShard shard_;
-    std::deque<BareDisk> disks_;
-    vdisk::MdiskGroup pool_;
-    std::optional<vdisk::ManagedDisk> managed_;
-};
 
 int64_t free_pages(BufferSource& source, PageLease::Purpose purpose) {
     std::deque<PageLease> leases;
@@ -142,6 +72,11 @@ void check_safe(Site& site, const VdiskRecord& vdisk, uint32_t write, bool undis
     const Model& model = site.oracle.of(vdisk.serial);
     const uint32_t sector = any_sector_of(model.sectors.writes[write]);
     if (is_stable(site, vdisk, sector, write)) return;
+    if (site.plan.single) {
+        if (holds(*site.machine(1).memory, model, sector, write)) return;
+        fail("unsafe: write {} of vdisk {} was acknowledged while sector {} was nowhere", write, vdisk.serial,
+             sector);
+    }
     const group::Record& record = site.etcd.record();
     if (record.drained || (undisturbed && record.caches.size() < 2))
         fail("unsafe: a node without a partner acknowledged write {} of vdisk {} before it was stable", write,
@@ -164,32 +99,13 @@ void check_stable(Site& site, const VdiskRecord& vdisk, uint32_t write) {
              vdisk.serial, history.describe(sector));
 }
 
-void for_each_written_range(const History& sectors, uint32_t end,
-                            const std::function<void(uint32_t, uint32_t)>& visit) {
-    for (uint32_t first = 0; first < end; ++first) {
-        if (!sectors.touched(first)) continue;
-        uint32_t count = std::min(range_sectors, end - first);
-        while (!sectors.touched(first + count - 1)) --count;
-        visit(first, count);
-        first += count - 1;
-    }
-}
-
-void check_back_end(Site& site, const VdiskRecord& vdisk) { BareVdisk(site, vdisk).check(); }
-
-void use_elsewhere(Site& site, const VdiskRecord& vdisk) {
-    BareVdisk bare(site, vdisk);
-    bare.check();
-    const History& history = site.oracle.of(vdisk.serial).sectors;
-    const uint32_t first = history.writes[below(history.writes.size())].first;
-    bare.write(std::min<uint32_t>(first, vdisk.placement.sectors - page_sectors), page_sectors);
-}
-
 Pools measure_pools(Node& node) {
     using enum PageLease::Purpose;
-    Pools pools{{"the link's room", node.link->room().count()},
-                {"the pages for parameters", free_pages(node.cache->parameter_buffers(), write)},
-                {"the pages for forwarding", free_pages(node.cache->forward_buffers(), write)}};
+    Pools pools{{"the pages for parameters", free_pages(node.cache->parameter_buffers(), write)}};
+    if (node.member) {
+        pools["the link's room"] = node.link->room().count();
+        pools["the pages for forwarding"] = free_pages(node.cache->forward_buffers(), write);
+    }
     for (const auto& [serial, stack] : node.stacks) {
         pools[fmt::format("pool {}'s pages for reads", stack.record.pool)] =
             free_pages(stack.volume->buffers(), read);

@@ -113,7 +113,7 @@ void Etcd::write_record(const group::Record& record) {
         record.contested ? ", contested" : "");
 }
 
-void Etcd::commit(Configuration next) {
+void Etcd::commit(Version next) {
     versions.push_back(std::move(next));
     on_commit();
 }

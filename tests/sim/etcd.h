@@ -1,4 +1,5 @@
-// What the cluster keeps in etcd: the group's record, its published reservations, and the configuration.
+// What the cluster keeps in etcd: the group's record, its published reservations, and the configuration. For
+// a single node, it stands for the local store.
 #pragma once
 
 #include <deque>
@@ -6,7 +7,7 @@
 #include "mgmt/group/arbiter.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/process.h"
-#include "vdisk/placement.h"
+#include "vdisk/catalog.h"
 
 namespace svc::sim {
 
@@ -20,11 +21,17 @@ struct VdiskRecord {
     bool cached = true;
     bool corrupt = false;
     Fate fate = Fate::stays;
-    vdisk::Placement placement;
+    vdisk::Plan plan;
     std::vector<std::byte> saved_state;
 };
 
 using Configuration = std::map<uint64_t, VdiskRecord>;
+
+struct Version {
+    Configuration vdisks;
+    std::map<uint64_t, vdisk::FlashPlan> flashes;
+    std::set<uint64_t> low_pools;
+};
 
 class Etcd {
 public:
@@ -37,10 +44,10 @@ public:
     const group::Record& record() const { return record_; }
     void write_record(const group::Record& record);
 
-    const Configuration& configuration() const { return versions.back(); }
-    void commit(Configuration next);
+    const Configuration& configuration() const { return versions.back().vdisks; }
+    void commit(Version next);
 
-    std::deque<Configuration> versions{1};
+    std::deque<Version> versions{1};
     std::array<bool, 2> reachable{true, true};
     uint64_t doubt_odds = 0;  // Against a proposal's landing late, or being reported as failed; or 0.
     Action on_commit = [] {};

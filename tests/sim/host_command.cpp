@@ -1,6 +1,7 @@
 // HostCommand: the transport's side.
 #include "tests/sim/host_command.h"
 
+#include "tests/sim/node.h"
 #include "tests/sim/site.h"
 #include "tests/sim/stamp.h"
 #include "tests/support/scsi_requests.h"
@@ -25,6 +26,11 @@ Result result_of(const scsi::Response& response) {
     if (response.status == 0x00) return Result::good;
     if (response.status == 0x18) return Result::conflict;
     if (response.status != 0x02) return Result::failed;
+    const auto says = [&response](int code, int qualifier) {
+        return response.sense[12] == std::byte(code) && response.sense[13] == std::byte(qualifier);
+    };
+    if (says(0x27, 0x07)) return Result::no_space;
+    if (says(0x04, 0x14)) return Result::space_pending;
     switch (static_cast<int>(response.sense[2]) & 0x0f) {
         case 0x5: return Result::refused;
         case 0x6: return Result::attention;
@@ -45,7 +51,11 @@ HostCommand::HostCommand(Site& site, Session& session, const Order& what)
       start_(next_tick()),
       epoch_(site.etcd.record().epoch) {
     commands();
-    if (site.etcd.configuration().contains(order.vdisk))
+    // A node may hear of a new vdisk long after its partner.
+    const auto knows_it = [this](const Machine& machine) {
+        return !machine.up() || machine.node->has_in_place(order.vdisk);
+    };
+    if (std::ranges::all_of(site.machines, knows_it))
         tenure_ = site.etcd.configuration().at(order.vdisk).tenure;
     tag = ++last_tag;
     lun = uint64_t{Hosts::lun_of(order.vdisk)} << 48;
@@ -55,15 +65,17 @@ HostCommand::HostCommand(Site& site, Session& session, const Order& what)
 
 void HostCommand::compose() {
     History& history = model_.sectors;
-    // All but UNMAP and SYNCHRONIZE CACHE are laid out as READ (16) is.
+    // The others are laid out as READ (16) is.
     test::ScsiRequest request = requests::read(order.first, order.count);
     if (order.kind == Kind::unmap) request = requests::unmap({{order.first, order.count}});
     if (order.kind == Kind::flush) request = requests::synchronize_cache();
+    if (order.kind == Kind::lba_status) request = requests::get_lba_status(order.first);
     std::memcpy(cdb.data(), request.cdb.data(), request.cdb.size());
     parameters_ = request.out;
     out_bytes = order.count * sector_bytes;
     switch (order.kind) {
         case Kind::write_fua: cdb[1] = 0x08; [[fallthrough]];
+        case Kind::write_zeros:
         case Kind::write: cdb[0] = 0x8a; break;
         case Kind::write_atomic: cdb[0] = 0x9c; break;
         case Kind::compare_and_write:
@@ -74,8 +86,9 @@ void HostCommand::compose() {
         default: out_bytes = parameters_.size(); in_bytes = request.in_bytes;
     }
     if (!order.changes_data()) return;
-    write_ =
-        history.begin_write(order.first, order.count, order.kind == Kind::unmap ? 0 : history.next_write());
+    if (order.kind < Kind::write_zeros) value_ = model_.next_value();
+    write_ = history.begin_write(order.first, order.count, value_);
+    site_.oracle.note_written(order.first, order.count);
     history.writes[write_].atomic = order.kind == Kind::write_atomic;
 }
 
@@ -106,9 +119,9 @@ void HostCommand::compose_reservation() {
 }
 
 std::string HostCommand::describe() const {
-    constexpr std::array names{"READ",    "WRITE",     "WRITE FUA",       "WRITE ATOMIC", "COMPARE AND WRITE",
-                               "UNMAP",   "FLUSH",     "REGISTER",        "RESERVE",      "RELEASE",
-                               "PREEMPT", "READ KEYS", "READ RESERVATION"};
+    constexpr std::array names{"READ",        "WRITE",   "WRITE FUA", "WRITE ATOMIC",   "COMPARE AND WRITE",
+                               "WRITE ZEROS", "UNMAP",   "FLUSH",     "GET LBA STATUS", "REGISTER",
+                               "RESERVE",     "RELEASE", "PREEMPT",   "READ KEYS",      "READ RESERVATION"};
     return fmt::format("#{} (host {} by node {}, vdisk {}, {} {}+{}, write {})", tag, session_.path / 2,
                        session_.process.node, order.vdisk, names[static_cast<size_t>(order.kind)],
                        order.first, order.count, write_);
@@ -153,9 +166,8 @@ void HostCommand::give_data(PageSpan data) {
     for_each_sector(data, [this](std::byte* sector) {
         const uint32_t index = moved_ / sector_bytes;
         const bool compared = order.kind == Kind::compare_and_write && index == 0;
-        fill_sector(
-            sector,
-            Stamp{order.vdisk, order.first + index % order.count, compared ? expected_ : write_}.word());
+        fill_sector(sector,
+                    Stamp::from(compared ? expected_ : value_, order.first + index % order.count).word());
         moved_ += sector_bytes;
     });
 }
@@ -194,7 +206,8 @@ void HostCommand::respond(const scsi::Response& response) {
     if (result == Result::good) good();
     if (result == Result::failed) {
         failed();
-        if (site_.healthy && site_.excused_node != session_.process.node && is_vdisk_in_place())
+        if (site_.healthy && site_.excused_node != session_.process.node && is_vdisk_in_place() &&
+            !model_.may_be_incomplete)
             fail("needless error: {} got status {:02x}{} from a healthy pair", describe(), response.status,
                  sense);
     }

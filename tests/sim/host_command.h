@@ -30,8 +30,10 @@ struct Order {
         write_fua,
         write_atomic,
         compare_and_write,
+        write_zeros,
         unmap,
         flush,
+        lba_status,
         register_key,
         reserve,
         release,
@@ -50,7 +52,18 @@ struct Order {
 
 class HostCommand final : public scsi::Task {
 public:
-    enum class Result : uint8_t { pending, good, attention, conflict, miscompare, refused, failed, dropped };
+    enum class Result : uint8_t {
+        pending,
+        good,
+        attention,
+        conflict,
+        miscompare,
+        refused,
+        no_space,
+        space_pending,
+        failed,
+        dropped
+    };
 
     static constexpr uint32_t paths = 4;
 
@@ -70,6 +83,7 @@ public:
     Result result = Result::pending;
     bool submitted = false;
     bool retired = false;
+    bool deallocated = false;  // GET LBA STATUS has said so of the whole range.
 
 private:
     void compose();
@@ -83,6 +97,8 @@ private:
     void judge();
     void judge_write();
     void judge_flush();
+    void judge_lba_status();
+    void judge_lack_of_space();
     void judge_reservations();
     bool is_vdisk_in_place() const;
 
@@ -92,7 +108,8 @@ private:
     const Tick start_;
     const uint64_t epoch_;
     uint64_t tenure_ = 0;
-    uint32_t write_ = 0;     // Among the model's sectors or, for a reservation command, its reservations.
+    uint32_t write_ = 0;  // Among the model's sectors or, for a reservation command, its reservations.
+    uint32_t value_ = 0;
     uint32_t expected_ = 0;  // What a COMPARE AND WRITE compares with.
     std::string parameters_;
     std::vector<uint64_t> words_;

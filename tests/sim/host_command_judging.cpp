@@ -12,15 +12,18 @@ using Kind = Order::Kind;
 const Counter sectors_read("commands", "reads checked");
 const Counter swaps("commands", "COMPARE AND WRITE that wrote");
 const Counter conflicts("commands", "writes refused by a reservation");
+const Counter lacked_space("layers", "a write was refused for lack of space");
+const Counter found_hole("layers", "GET LBA STATUS found a hole");
+const Counter read_copy("layers", "a host read another vdisk's data from a copy");
+const Counter wrote_copy("layers", "a host wrote to a copy");
 
 }  // namespace
 
 bool HostCommand::is_vdisk_in_place() const {
     const Configuration& configuration = site_.etcd.configuration();
     const auto found = configuration.find(order.vdisk);
-    // A node may hear of a new vdisk long after its partner.
     return found != configuration.end() && found->second.fate == VdiskRecord::Fate::stays &&
-           found->second.tenure == tenure_ && tenure_ <= site_.plan.vdisks;
+           found->second.tenure == tenure_;
 }
 
 void HostCommand::give_up() {
@@ -34,9 +37,11 @@ void HostCommand::give_up() {
 
 void HostCommand::judge() {
     if (result != Result::good) give_up();
+    if (result == Result::no_space || result == Result::space_pending) return judge_lack_of_space();
     if (order.changes_data()) return judge_write();
     if (result != Result::good) return;
     if (order.kind == Kind::flush) return judge_flush();
+    if (order.kind == Kind::lba_status) return judge_lba_status();
     if (order.kind != Kind::read) return judge_reservations();
 
     if (words_.size() != order.count) fail("{} got its status without all its data", describe());
@@ -46,11 +51,40 @@ void HostCommand::judge() {
         add_to_hash(words_[i]);
         model_.observe(order.first + i, words_[i], start_, end, "a host");
     }
+    if (const std::optional<Stamp> stamp = Stamp::of(words_[0]); stamp && stamp->vdisk != order.vdisk)
+        read_copy();
+}
+
+// A hole is as good as a read of zeros.
+void HostCommand::judge_lba_status() {
+    const Tick end = next_tick();
+    uint32_t holes = 0;
+    for (size_t at = 8; at + 16 <= parameters_.size(); at += 16) {
+        if ((parameters_[at + 12] & 0x0f) != 1) continue;
+        const uint64_t first = test::number_at(parameters_, at, 8);
+        const uint64_t last =
+            std::min<uint64_t>(first + test::number_at(parameters_, at + 8, 4), order.first + order.count);
+        for (uint64_t sector = std::max<uint64_t>(first, order.first); sector < last; ++sector, ++holes)
+            model_.observe(sector, 0, start_, end, "GET LBA STATUS");
+    }
+    if (holes > 0 && model_.ever_thin) found_hole();
+    deallocated = holes == order.count;
+}
+
+void HostCommand::judge_lack_of_space() {
+    lacked_space();
+    // A target must fetch the rest of a grain that it is to change, and a second copy may lack what the first
+    // has.
+    bool may_need_space = order.changes_data() && model_.ever_copied;
+    if (order.changes_data() && value_ != 0)
+        for (uint32_t i = 0; i < order.count && !may_need_space; ++i)
+            may_need_space = model_.sectors.may_be(order.first + i, 0, start_);
+    if (!may_need_space || !model_.ever_thin) fail("needless lack of space: {} needed none", describe());
 }
 
 void HostCommand::judge_write() {
     History& history = model_.sectors;
-    const History& reservations = model_.reservations;
+    History& reservations = model_.reservations;
     if (result == Result::conflict) {
         conflicts();
         if (!reservations.may_be(paths, 1, start_) || !reservations.may_be(session_.path, 0, start_))
@@ -59,7 +93,8 @@ void HostCommand::judge_write() {
     if (result == Result::miscompare) {
         history.writes[write_].refused = true;
         if (!history.may_differ_from(order.first, expected_, start_))
-            fail("stale data: {} did not find {}{}", describe(), expected_, history.describe(order.first));
+            fail("stale data: {} did not find {}{}", describe(), describe_value(expected_),
+                 history.describe(order.first));
     }
     if (result != Result::good) return;
 
@@ -67,20 +102,24 @@ void HostCommand::judge_write() {
         fail("stale reservation: {} got past one", describe());
     if (order.kind == Kind::compare_and_write) {
         swaps();
-        model_.observe(order.first, Stamp{order.vdisk, order.first, expected_}.word(), start_, next_tick(),
+        model_.observe(order.first, Stamp::from(expected_, order.first).word(), start_, next_tick(),
                        "a COMPARE AND WRITE");
-        if (expected_ != 0 && !model_.swapped.emplace(order.first, expected_).second)
-            fail("{} is the second to replace {}{}", describe(), expected_, history.describe(order.first));
+        // A FlashCopy may bring a value back.
+        if (expected_ != 0 && !model_.was_copied_onto() &&
+            !model_.swapped.emplace(order.first, expected_).second)
+            fail("{} is the second to replace {}{}", describe(), describe_value(expected_),
+                 history.describe(order.first));
     }
     History::Write& write = history.writes[write_];
     write.acknowledged = next_tick();
+    if (model_.was_copied_onto()) wrote_copy();
 
     const auto found = site_.etcd.configuration().find(order.vdisk);
     if (found == site_.etcd.configuration().end() || found->second.fate == VdiskRecord::Fate::ends) return;
     const VdiskRecord& vdisk = found->second;
     write.durable = !vdisk.cached || order.kind == Kind::unmap || order.kind == Kind::write_atomic ||
                     (order.kind == Kind::write_fua && !site_.plan.ups);
-    if (order.kind == Kind::unmap) return;
+    if (value_ == 0) return;
     write.durable ? check_stable(site_, vdisk, write_)
                   : check_safe(site_, vdisk, write_, site_.etcd.record().epoch == epoch_);
 }

@@ -31,9 +31,8 @@ void Hosts::log_in(uint32_t path) {
     node->process.post([this, node, path] {
         if (sessions_[path] != nullptr || !node->accepts_logins()) return;
         auto* const session = new Session{node->process, path};
-        session->nexus =
-            node->member->target().open_nexus({scsi::Protocol::iscsi, name_of(path / 2), 1}, node->port(),
-                                              [this, session] { close(*session); });
+        session->nexus = node->target().open_nexus({scsi::Protocol::iscsi, name_of(path / 2), 1},
+                                                   node->port(), [this, session] { close(*session); });
         sessions_[path] = session;
         // As Linux's scan would, these take the attentions of a new login.
         for (const auto& [serial, stack] : node->stacks) send(path, {Kind::flush, serial});
@@ -82,12 +81,16 @@ HostCommand* Hosts::send(uint32_t path, const Order& order) {
     return command;
 }
 
-void Hosts::insist(uint32_t path, const Order& order) {
+const HostCommand& Hosts::insist(uint32_t path, const Order& order) {
     for (const Nanos deadline = now() + 60 * second; now() < deadline;) {
         const HostCommand* const command = send(path, order);
         if (command != nullptr) {
             run_until([command] { return command->result != Result::pending; }, deadline - now());
-            if (command->result == Result::good || command->result == Result::conflict) return;
+            if (command->result == Result::good || command->result == Result::conflict ||
+                (command->result == Result::no_space && site_.management.may_lack_space(order.vdisk)))
+                return *command;
+            if (command->result == Result::failed && site_.management.is_incomplete(order.vdisk))
+                return *command;
             if (command->result == Result::attention) continue;
         }
         run_for(500 * millisecond);
@@ -115,7 +118,8 @@ void Hosts::burst(uint32_t commands, Nanos duration) {
 Order Hosts::draw_order() {
     // A host may be behind the times.
     const auto& versions = site_.etcd.versions;
-    const Configuration& known = versions[versions.size() - (versions.size() > 2 && one_in(8) ? 2 : 1)];
+    const Configuration& known =
+        versions[versions.size() - (versions.size() > 2 && one_in(8) ? 2 : 1)].vdisks;
     const VdiskRecord& vdisk = std::next(known.begin(), static_cast<ptrdiff_t>(below(known.size())))->second;
     Order order{.vdisk = vdisk.serial};
     if (site_.plan.reservations && one_in(5)) {
@@ -129,7 +133,8 @@ Order Hosts::draw_order() {
                                Kind::compare_and_write, Kind::unmap, Kind::flush})
                      : one_of({Kind::read, Kind::write});
     if (order.kind == Kind::flush) return order;
-    draw_range(order, vdisk.placement.sectors);
+    draw_range(order, vdisk.plan.sectors);
+    if (site_.plan.layered && one_in(6)) draw_thin_order(order, vdisk.plan.sectors);
     if (order.kind == Kind::compare_and_write) order.count = 1;
     if (order.kind == Kind::write_atomic) order.count = std::min(order.count, 256U);
     if (order.changes_data()) {
@@ -137,6 +142,15 @@ Order Hosts::draw_order() {
         if (recent_.size() > remembered_writes) recent_.erase(recent_.begin());
     }
     return order;
+}
+
+// Only whole grains give space back.
+void Hosts::draw_thin_order(Order& order, uint64_t sectors) const {
+    order.kind = one_of({Kind::unmap, Kind::unmap, Kind::write_zeros, Kind::lba_status});
+    if (order.first >= sectors || one_in(3)) return;
+    const uint32_t grain = one_of({64, 128, 512});
+    order.first -= order.first % grain;
+    order.count = std::min<uint64_t>(grain * one_of({1, 1, 2}), sectors - order.first);
 }
 
 // Most commands go where others have just been, for that is where orders can go wrong.
@@ -147,10 +161,16 @@ void Hosts::draw_range(Order& order, uint64_t sectors) {
     int64_t first = one_in(2)
                         ? between(0, sectors - 1)
                         : one_of<int64_t>({0, sectors > 512 ? 500 : 100, static_cast<int64_t>(sectors) - 8});
+    // Its pools could not hold a grain for each write.
+    if (site_.plan.vast)
+        first = std::min<int64_t>(first - first % 32768 + first % 700, static_cast<int64_t>(sectors) - 1);
     if (one_in(2)) first -= first % page_sectors;
     if (!recent_.empty() && !large && !one_in(4)) {
         const Order& other = recent_[below(recent_.size())];
-        if (other.vdisk == order.vdisk || order.kind == Kind::read) {
+        // A copy and its source meet at equal addresses.
+        if (site_.plan.layered && other.first < sectors && one_in(2)) {
+            first = other.first;
+        } else if (other.vdisk == order.vdisk || order.kind == Kind::read) {
             sectors = std::max<uint64_t>(other.vdisk == order.vdisk ? sectors : 0, other.first + other.count);
             order.vdisk = other.vdisk;
             first = other.first + (one_in(2) ? 0 : below(other.count));

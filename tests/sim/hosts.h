@@ -23,7 +23,7 @@ public:
     // Null if that path is down or full.
     HostCommand* send(uint32_t path, const Order& order);
     // Sends it until it is answered with something other than an error, and lets the world run meanwhile.
-    void insist(uint32_t path, const Order& order);
+    const HostCommand& insist(uint32_t path, const Order& order);
 
     // As dm-multipath would, at once and down the other path. The data is new, so the first try shows if it
     // lands last.
@@ -47,6 +47,7 @@ private:
     void log_in(uint32_t path);
     void close(Session& session);
     Order draw_order();
+    void draw_thin_order(Order& order, uint64_t sectors) const;
     void draw_range(Order& order, uint64_t sectors);
     void manage(Session& session, scsi::TaskManagement::Function function, const HostCommand& victim);
 

@@ -69,6 +69,8 @@ void Machine::open_memory(Random& random) {
     if (memory->id() != cache_id_) {
         if (has_cache_) fail("node {} did not take up its cache: {}", id, memory->set_aside_reason());
         damaged_ = false;
+        if (site_.plan.single && memory->lost())
+            site_.admin.record_loss({.whole_cache = true, .all_offline = site_.plan.ups});
     }
     cache_id_ = memory->id();
     has_cache_ = true;

@@ -30,7 +30,9 @@ constexpr std::string_view usage = R"(usage: tools/sim [OPTION...]
   --jobs N          run N at a time (1)
   --replay N        run every Nth twice, and compare (20; 0 for none)
   --failures N      stop after N failures (10)
-  --script NAME     run a script in place of random faults; "all" takes them in turn
+  --script NAME     run a script in place of random faults; "all" takes them in turn;
+                    "layers" adds thin vdisks, FlashCopy, mirrors and migration to the faults
+  --cover HEADING   fail if a count under this heading of the summary is 0
   --commit TEXT     name this commit in failures
 )";
 
@@ -48,6 +50,7 @@ struct Options {
     bool trace = false;
     std::span<const Script> scripts = sim::scripts().first(1);
     std::string commit = "unknown";
+    std::string cover;
 };
 
 uint64_t number_in(std::string_view text, uint64_t least) {
@@ -59,7 +62,7 @@ uint64_t number_in(std::string_view text, uint64_t least) {
 }
 
 std::span<const Script> scripts_named(std::string_view name) {
-    if (name == "all") return scripts().subspan(1);
+    if (name == "all") return scripts().subspan(2);
     std::string names;
     for (const Script& script : scripts()) {
         if (script.name == name) return {&script, 1};
@@ -78,6 +81,7 @@ Options parse(int count, char** words) {
                                                   {"failures", 1, nullptr, 'x'},
                                                   {"script", 1, nullptr, 'p'},
                                                   {"commit", 1, nullptr, 'c'},
+                                                  {"cover", 1, nullptr, 'v'},
                                                   {"help", 0, nullptr, 'h'},
                                                   {}});
     Options options;
@@ -92,6 +96,7 @@ Options parse(int count, char** words) {
             case 'x': options.failures = number_in(optarg, 1); break;
             case 'p': options.scripts = scripts_named(optarg); break;
             case 'c': options.commit = optarg; break;
+            case 'v': options.cover = optarg; break;
             default: throw Error("{}", usage);
         }
     }
@@ -123,7 +128,7 @@ public:
                     start(slot, {.seed = options_.first + started++});
         } while (reap());
         summarize();
-        return failed_ == 0 && !interrupted;
+        return is_covered() && failed_ == 0 && !interrupted;
     }
 
 private:
@@ -206,6 +211,20 @@ private:
         simulated_ += report.simulated;
         for (size_t i = 0; i < counts_.size(); ++i) counts_[i] += report.counts[i];
         for (size_t i = 0; i < edges_.size(); ++i) edges_[i] |= report.edges[i];
+    }
+
+    bool is_covered() const {
+        bool known = options_.cover.empty();
+        bool covered = true;
+        for (const Counter* counter : Counter::all()) {
+            if (counter->group != options_.cover) continue;
+            known = true;
+            if (counts_[counter->index] > 0) continue;
+            fmt::print("in no seed: {}\n", counter->name);
+            covered = false;
+        }
+        if (!known) fmt::print("the summary has no heading \"{}\"\n", options_.cover);
+        return known && covered;
     }
 
     void summarize() const {

@@ -43,6 +43,7 @@ enum class Fault : uint8_t {
     cable_stalled,
     all_cables_stalled,
     array_power_cut,
+    array_lost,
     count,
 };
 
@@ -86,11 +87,11 @@ const std::array<Counter, static_cast<size_t>(Fault::count)> counters{{
     {"faults", "cable stalled"},
     {"faults", "all of a node's cables stalled"},
     {"faults", "array power cut"},
+    {"faults", "a pool's array lost"},
 }};
 
-const Counter follow_up("rare paths", "a fault struck during a takeover, a join or a handover");
-
-uint32_t any_node() { return one_of({1U, 2U}); }
+const Counter follow_up("rare paths",
+                        "a fault struck during a takeover, a join, a handover or a step of the layers");
 
 }  // namespace
 
@@ -106,6 +107,11 @@ Nemesis::Nemesis(Site& site)
         chosen_.push_back(static_cast<Fault>(below(static_cast<uint8_t>(end))));
     if (end == Fault::count && one_in(3))
         chosen_.push_back(one_of({Fault::late_writes, Fault::all_cables_stalled}));
+    if (end == Fault::count && site.plan.layered && one_in(3)) chosen_.push_back(Fault::array_lost);
+    if (site.plan.layered && one_in(2))
+        chosen_.push_back(end == Fault::crash_with_memory
+                              ? Fault::prefer
+                              : one_of({Fault::prefer, Fault::crash_with_memory, Fault::power_cut}));
     site.array.on_write_held = [this](uint32_t node) { on_write_held(node); };
     site.array.on_unstable_write = [this] {
         if (!active_ || !one_in(4)) return;
@@ -115,25 +121,46 @@ Nemesis::Nemesis(Site& site)
             site_.array.lose_power(one_in(2));
         });
     };
-    site.etcd.on_proposal = site.wire.on_group_message = [this](uint32_t node) { on_protocol_step(node); };
+    site.on_layer_step = site.etcd.on_proposal =
+        site.wire.on_group_message = [this](uint32_t node) { on_protocol_step(node); };
 }
+
+uint32_t Nemesis::any_node() const { return site_.plan.single ? 1 : one_of({1U, 2U}); }
 
 Nanos Nemesis::begin() {
     active_ = true;
-    Nanos time = 0;
+    // The first faults should find layers to strike at.
+    Nanos time = site_.plan.layered ? between(0, 3 * second) : 0;
     for (int64_t episodes = one_in(16) ? 24 : between(3, 9); episodes > 0; --episodes) {
         after(time, [this] { episode(); });
         time += one_in(3) ? spread(millisecond, site_.plan.lease) : between(0, 5 * site_.plan.lease);
     }
     time += between(0, 2 * site_.plan.lease);
     site_.hosts.burst(24, time);
+    if (!site_.plan.layered) return time;
+    site_.hosts.burst(40, 100 * millisecond);
+    for (int64_t commands = between(6, 40); commands > 0; --commands)
+        after(between(0, time), [this] { command(); });
     return time;
+}
+
+// Hosts are busy while a node learns of it, and acts on it.
+void Nemesis::command() {
+    if (!active_) return;
+    const Plan& plan = site_.plan;
+    const Nanos length = (plan.single ? millisecond : spread(millisecond, plan.configuration_delay)) +
+                         spread(1, 16) * plan.array_delay;
+    site_.hosts.burst(between(4, 24), length);
+    after(between(0, length / 2), [this] {
+        if (active_) site_.storage_admin.give_command();
+    });
 }
 
 void Nemesis::episode() {
     const Plan& plan = site_.plan;
     const Nanos length = spread(1, 16) * (plan.host_delay + plan.link_delay + plan.array_delay / 4);
     site_.hosts.burst(between(8, 40), length);
+    if (plan.layered) command();
     after(between(0, length), [this] {
         const uint32_t node = any_node();
         one_in(2) ? strike(node) : strike_at_step(node, spread(1, 32));
@@ -259,6 +286,13 @@ void Nemesis::strike(Fault fault, uint32_t node) {
 
             return;
         case Fault::array_power_cut: return site_.array.lose_power(one_in(2));
+        case Fault::array_lost: {
+            const uint64_t pool = 1 + below(plan.pools);
+            site_.array.set_absent(pool, true);
+            const Nanos absence = one_in(2) ? time : time + 2 * plan.timeouts.no_path;
+            site_.hosts.burst(24, absence);
+            return undo_after(absence, [this, pool] { site_.array.set_absent(pool, false); });
+        }
         case Fault::count: break;
     }
 }

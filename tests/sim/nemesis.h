@@ -19,7 +19,9 @@ public:
     bool over() const { return in_force_ == 0; }
 
 private:
+    uint32_t any_node() const;
     void episode();
+    void command();
     void on_protocol_step(uint32_t node);
     void strike_at_step(uint32_t node, uint32_t steps);
     void strike(uint32_t node);

@@ -22,6 +22,7 @@ Nanos lease_setting(const Plan& plan) {
 Node::Node(Site& site, Machine& machine)
     : process(machine.id, site.plan.drift[place_of(machine.id)], site.plan.sloth),
       lease(process.shard),
+      estate(process.shard, *this),
       site_(site),
       machine_(machine) {
     process.post([this] {
@@ -39,36 +40,38 @@ Detached Node::start() {
     const Plan& plan = site_.plan;
     std::vector<std::unique_ptr<backend::PathSource>> sources;
     sources.push_back(site_.array.paths_for(process));
-    registry = std::make_unique<backend::Registry>(process.shard, system_id, system_id + machine_.id,
-                                                   plan.timeouts, std::move(sources), &lease);
-    for (uint64_t serial = 1; serial <= plan.mdisks; ++serial) {
-        auto& pool =
-            pools_.try_emplace(pool_of(plan, serial), process.shard, plan.extent_sectors).first->second;
-        pool.add_mdisk(serial, registry->add(site_.array.record(serial)), mdisk_layout(plan));
-    }
+    registry =
+        std::make_unique<backend::Registry>(process.shard, system_id, system_id + machine_.id, plan.timeouts,
+                                            std::move(sources), plan.single ? nullptr : &lease);
+    for (uint64_t serial = 1; serial <= site_.array.disks(); ++serial)
+        attach(estate, plan, serial, registry->add(site_.array.record(serial)));
     co_await registry->rescan();
-    start_serving();
+    plan.single ? start_alone() : start_member();
+    machine_.floor = machine_.memory->floor();
+    started_ = true;
+    learn_later();
+    site_.hosts.on_node_up(machine_.id);
 }
 
-void Node::start_serving() {
+void Node::start_member() {
     link = &site_.wire.attach(process);
     cache = std::make_unique<cache::Cache>(process.shard, *machine_.memory, *link);
     member = std::make_unique<group::Member>(
         group::Surroundings{process.shard, lease, *link, site_.etcd.connect(process), *this, *cache, *this},
         group::Options{machine_.id, machine_.memory->id(), lease_setting(site_.plan), site_.plan.ups},
         machine_.states);
-    server_ = std::make_unique<scsi::Server>(process.shard, cache->parameter_buffers(), member->states(),
+    make_server(member->states());
+    apply_configuration();
+    member->start();
+}
+
+void Node::make_server(scsi::StateStore& states) {
+    server_ = std::make_unique<scsi::Server>(process.shard, cache->parameter_buffers(), states,
                                              "iqn.2026-01.sim:node1", 256);
-    member->attach(*server_);
+    if (member) member->attach(*server_);
     server_->add_port(port());
     for (uint32_t host = 0; host < Hosts::count; ++host)
         server_->set_host({host + 1, {{scsi::Protocol::iscsi, Hosts::name_of(host)}}});
-    apply_configuration();
-    member->start();
-    machine_.floor = machine_.memory->floor();
-    started_ = true;
-    learn_later();
-    site_.hosts.on_node_up(machine_.id);
 }
 
 void Node::stop(std::function<void(bool)> done) {
@@ -84,6 +87,7 @@ void Node::stop(std::function<void(bool)> done) {
         stop_gave_up();
         done(false);
     });
+    if (!member) return stop_alone(done);
     process.post([this, leave] {
         member->hand_over([this, leave] {
             logging_out_ = true;
@@ -96,9 +100,15 @@ bool Node::is_up_to_date() const {
     return started_ && !removing_ && machine_.configuration + 1 == site_.etcd.versions.size();
 }
 
+bool Node::has_in_place(uint64_t vdisk) const {
+    const Configuration& vdisks = site_.etcd.configuration();
+    return stacks.contains(vdisk) && vdisks.contains(vdisk) &&
+           stacks.at(vdisk).record.tenure == vdisks.at(vdisk).tenure;
+}
+
 void Node::learn_later() {
     if (!started_) return;
-    after(spread(millisecond, site_.plan.configuration_delay),
+    after(spread(millisecond, member ? site_.plan.configuration_delay : millisecond),
           [this, version = site_.etcd.versions.size() - 1] {
               site_.etcd.request(
                   process, [] {},
@@ -125,62 +135,101 @@ void Node::learn(const Action& first, const Action& done) {
         });
 }
 
+// Several versions come as one, but none is skipped in which a vdisk has left the group.
 void Node::apply_configuration() {
-    if (removing_) return;
-    const Configuration& wanted = site_.etcd.versions[machine_.configuration];
-    say("node {} applies configuration {}", machine_.id, machine_.configuration);
-    for (const auto& entry : stacks) {
-        const uint64_t serial = entry.first;
-        if (wanted.contains(serial) && wanted.at(serial).tenure == entry.second.record.tenure) continue;
-        removing_ = true;
-        return member->remove_vdisk(serial, [this, serial] {
-            cache->remove_volume(serial, [this, serial] {
-                stacks.erase(serial);
-                removing_ = false;
-                apply_configuration();
+    while (!removing_ && process.configuration < machine_.configuration) {
+        size_t next = process.configuration + 1;
+        const auto keeps_all = [&] {
+            return std::ranges::all_of(stacks, [&](const auto& entry) {
+                return site_.etcd.versions[next].vdisks.contains(entry.first);
             });
-        });
+        };
+        while (next < machine_.configuration && keeps_all()) ++next;
+        if (!remove_a_vdisk(site_.etcd.versions[next].vdisks)) apply_version(next);
     }
-    for (const auto& [serial, record] : wanted) {
-        if (!stacks.contains(serial)) add_vdisk(record);
-        change_vdisk(stacks.at(serial), record);
-    }
+    if (removing_) return;
     for (const Action& done : std::exchange(awaiting_configuration_, {})) done();
+}
+
+bool Node::remove_a_vdisk(const Configuration& wanted) {
+    const auto unwanted = std::ranges::find_if(
+        stacks, [&](const auto& entry) { return !wanted.contains(entry.first) && !entry.second.removed; });
+    if (unwanted == stacks.end()) return false;
+    unwanted->second.removed = true;
+    if (!member) return true;
+    removing_ = true;
+    member->remove_vdisk(unwanted->first, [this, serial = unwanted->first] {
+        remove_volume(serial, [this] {
+            removing_ = false;
+            apply_configuration();
+        });
+    });
+    return true;
+}
+
+void Node::remove_volume(uint64_t serial, const Action& done) {
+    stacks.at(serial).volume = nullptr;
+    cache->remove_volume(serial, done);
+}
+
+void Node::apply_version(size_t number) {
+    say("node {} applies configuration {}", machine_.id, number);
+    const Version& old = site_.etcd.versions[std::exchange(process.configuration, number)];
+    const Version& wanted = site_.etcd.versions[number];
+    vdisk::Update update;
+    for (const auto& [serial, record] : old.vdisks)
+        if (!wanted.vdisks.contains(serial)) update.plans[serial] = std::nullopt;
+    for (const auto& [serial, record] : wanted.vdisks)
+        if (!old.vdisks.contains(serial) || old.vdisks.at(serial).plan != record.plan)
+            update.plans[serial] = record.plan;
+    for (const auto& [serial, flash] : old.flashes)
+        if (!wanted.flashes.contains(serial)) update.flashes[serial] = std::nullopt;
+    for (const auto& [serial, flash] : wanted.flashes)
+        if (!old.flashes.contains(serial) || old.flashes.at(serial) != flash) update.flashes[serial] = flash;
+
+    std::erase_if(stacks, [](const auto& entry) { return entry.second.removed; });
+    estate.apply(update);
+    for (uint64_t pool = 1; pool <= site_.plan.pools; ++pool)
+        estate.set_pool_low(pool, wanted.low_pools.contains(pool));
+    for (const auto& [serial, record] : wanted.vdisks)
+        if (!stacks.contains(serial)) add_vdisk(record);
+    for (const auto& [serial, record] : wanted.vdisks) change_vdisk(stacks.at(serial), record);
 }
 
 void Node::add_vdisk(const VdiskRecord& record) {
     Stack& stack = stacks[record.serial];
     stack.record = record;
     stack.record.fate = VdiskRecord::Fate::stays;
-    stack.managed =
-        std::make_unique<vdisk::ManagedDisk>(pools_.at(record.pool), record.serial, record.placement);
     stack.volume = &cache->add_volume(
-        stack.managed->device(),
+        estate.device(record.serial),
         {.serial = record.serial, .pool = record.pool, .cached = record.cached, .corrupt = record.corrupt});
-    member->add_vdisk({.disk = {.serial = record.serial,
+    const scsi::DiskConfig disk{.serial = record.serial,
                                 .uid = {0x60, static_cast<uint8_t>(record.serial)},
                                 .device = stack.volume,
                                 .buffers = &stack.volume->buffers(),
-                                .saved_state = record.saved_state},
-                       .tenure = record.tenure,
-                       .preferred_node = record.preferred_node,
-                       .volume = stack.volume,
-                       .forget_maps = [&stack](Callback done) { stack.managed->forget(done); }});
+                                .saved_state = record.saved_state};
+    if (member)
+        member->add_vdisk({.disk = disk,
+                           .tenure = record.tenure,
+                           .preferred_node = record.preferred_node,
+                           .volume = stack.volume,
+                           .layers = &estate.custody(record.serial)});
+    else
+        add_alone(disk);
     for (uint32_t host = 0; host < Hosts::count; ++host)
         server_->map(host + 1, Hosts::lun_of(record.serial), record.serial);
 }
 
 void Node::change_vdisk(Stack& stack, const VdiskRecord& record) {
     const VdiskRecord old = std::exchange(stack.record, record);
-    const bool in_server = old.fate == VdiskRecord::Fate::stays;
-    if (record.placement.sectors != old.placement.sectors) {
-        stack.managed->grow(record.placement);
-        if (in_server) server_->disk_resized(record.serial);
-    }
-    if (record.corrupt != old.corrupt) stack.volume->set_corrupt(record.corrupt);
-    if (record.preferred_node != old.preferred_node)
+    if (record.plan.sectors != old.plan.sectors && old.fate == VdiskRecord::Fate::stays)
+        server_->disk_resized(record.serial);
+    if (record.corrupt != old.corrupt && stack.volume != nullptr) stack.volume->set_corrupt(record.corrupt);
+    if (member && record.preferred_node != old.preferred_node)
         member->set_preferred_node(record.serial, record.preferred_node);
-    if (record.fate != old.fate) member->retire_vdisk(record.serial, record.fate == VdiskRecord::Fate::moves);
+    if (record.fate == old.fate) return;
+    member ? member->retire_vdisk(record.serial, record.fate == VdiskRecord::Fate::moves)
+           : retire_alone(record.serial);
 }
 
 void Node::refresh_configuration(std::function<void()> done) {
@@ -206,12 +255,8 @@ void Node::fence_partner_on(const std::vector<uint64_t>& mdisks) {
 }
 
 bool Node::is_settled(uint64_t vdisk) {
-    const vdisk::Placement& placement = stacks.at(vdisk).record.placement;
-    for (const vdisk::StripedRuns* runs : {&placement.extents, &placement.map_chunks})
-        for (const vdisk::StripedRun& run : *runs)
-            for (const vdisk::StripedRun::Member& each : run.members)
-                if (!registry->settled(each.mdisk)) return false;
-    return true;
+    return std::ranges::all_of(estate.catalog().mdisks_under(vdisk),
+                               [this](uint64_t mdisk) { return registry->settled(mdisk); });
 }
 
 void Node::on_released(uint64_t vdisk, uint64_t tenure, std::vector<std::byte> state) {

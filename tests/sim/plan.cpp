@@ -43,15 +43,39 @@ Plan Plan::draw() {
     return plan;
 }
 
+Plan Plan::draw_layered() {
+    Plan plan = draw();
+    plan.layered = true;
+    plan.single = one_in(3);
+    plan.pools = one_of({1, 2, 2, 2});
+    plan.mdisks = plan.pools * one_of({1, 2});
+    plan.vast = one_in(16);
+    plan.images = plan.vast ? 0 : one_of({0, 0, 1, 2});
+    plan.extent_sectors = one_of({512, 512, 1024});
+    plan.heavy = !plan.vast && one_in(24);
+    plan.vdisks = between(2, 5);
+    plan.vdisk_sectors = plan.vast    ? 200'000
+                         : plan.heavy ? 4096
+                                      : one_of({512, 1024, 2048}) + one_of({0, 0, 8, 72});
+    plan.thin_odds = plan.vast ? 1 : one_of({0, 1, 2, 2, 4});
+    plan.free_extents = one_of({1, 3, 8, 24, 64, 64});
+    plan.array_delay = std::min(plan.array_delay, spread(millisecond, 40 * millisecond));
+    plan.configuration_delay = std::min(plan.configuration_delay, spread(10 * millisecond, 3 * second));
+    plan.reservations = one_in(8);
+    return plan;
+}
+
 std::string Plan::describe() const {
     constexpr std::array kinds{"SCSI disks", "SCSI disks without PREEMPT AND ABORT", "files"};
     return fmt::format(
-        "lease {} ms, ups {}, caches of {} and {} MiB, drifts {} and {} ppm, {} {}{} in {} pools, {} cables, "
+        "{}lease {} ms, ups {}, caches of {} and {} MiB, drifts {} and {} ppm, {} {}{} in {} pools, {} "
+        "cables, "
         "I/O timeout {} s; delays in us: array {}, link {}, etcd {}, configuration {}, store {}, host {}",
-        lease / millisecond, ups, cache_bytes[0] >> 20, cache_bytes[1] >> 20, drift[0], drift[1], mdisks,
-        kinds[static_cast<size_t>(disks)], keeps_ports ? " by fixed ports" : "", pools, cables,
-        timeouts.io / second, array_delay / microsecond, link_delay / microsecond, etcd_delay / microsecond,
-        configuration_delay / microsecond, store_delay / microsecond, host_delay / microsecond);
+        single ? "one node, " : "", lease / millisecond, ups, cache_bytes[0] >> 20, cache_bytes[1] >> 20,
+        drift[0], drift[1], mdisks, kinds[static_cast<size_t>(disks)], keeps_ports ? " by fixed ports" : "",
+        pools, cables, timeouts.io / second, array_delay / microsecond, link_delay / microsecond,
+        etcd_delay / microsecond, configuration_delay / microsecond, store_delay / microsecond,
+        host_delay / microsecond);
 }
 
 }  // namespace svc::sim

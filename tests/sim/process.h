@@ -36,6 +36,7 @@ public:
     void collect_transitions();
 
     const uint32_t node;
+    size_t configuration = 0;  // The version that it has applied.
 
 private:
     Nanos now() const override;

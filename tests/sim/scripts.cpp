@@ -1,5 +1,6 @@
 #include "tests/sim/scripts.h"
 
+#include "tests/sim/layer_scripts.h"
 #include "tests/sim/node.h"
 #include "tests/sim/trial.h"
 
@@ -22,8 +23,9 @@ Trial& begin(const std::string& folder, Plan plan = Plan::draw()) {
     return trial;
 }
 
+template <Plan (*draw)()>
 void random_faults(const std::string& folder) {
-    Trial& trial = *new Trial(Plan::draw(), folder);
+    Trial& trial = *new Trial(draw(), folder);
     trial.run_faults();
     trial.finish();
 }
@@ -131,12 +133,15 @@ void restart_by_the_same_ports(const std::string& folder) {
     trial.finish();
 }
 
-constexpr std::array all{Script{"random", random_faults},
+constexpr std::array all{Script{"random", random_faults<Plan::draw>},
+                         Script{"layers", random_faults<Plan::draw_layered>},
                          Script{"forwarder_dies_during_a_save", forwarder_dies_during_a_save},
                          Script{"restart_by_the_same_ports", restart_by_the_same_ports},
                          Script{"rolling_restart", rolling_restart},
                          Script{"failover_in_time", failover_in_time},
-                         Script{"writes_outlive_their_node", writes_outlive_their_node}};
+                         Script{"writes_outlive_their_node", writes_outlive_their_node},
+                         Script{"mirror_loses_an_array", mirror_loses_an_array},
+                         Script{"pool_fills_up", pool_fills_up}};
 
 }  // namespace
 

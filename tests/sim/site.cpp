@@ -19,7 +19,9 @@ Site::Site(const Plan& drawn, const std::string& folder)
             std::ranges::none_of(etcd.record().caches, is_sound))
             machine(node).node->knows_of_loss = true;
     };
-    for (uint32_t i = 0; i < plan.vdisks; ++i) admin.create();
+    if (plan.single) machines[1].retire();
+    while (etcd.configuration().size() < plan.vdisks) admin.create();
+    if (plan.layered) management.add_ballast(plan.free_extents);
 }
 
 bool Site::at_rest() {
@@ -27,12 +29,18 @@ bool Site::at_rest() {
     for (const Machine& each : machines) {
         if (each.retired()) continue;
         if (!each.up() || !each.node->is_up_to_date() || !each.node->process.awake()) return false;
+        if (plan.single) continue;
         const group::Member& member = *each.node->member;
         if (member.standing() != group::Standing::online || member.paired() != pair) return false;
         for (const auto& [serial, record] : etcd.configuration())
             if (member.owner_of(serial) != (pair ? record.preferred_node : each.id)) return false;
     }
     return admin.idle() && hosts.idle();
+}
+
+Node& Site::owner_of(uint64_t vdisk) {
+    const uint32_t preferred = etcd.configuration().at(vdisk).preferred_node;
+    return *machine(machine(preferred).retired() ? group::partner_of(preferred) : preferred).node;
 }
 
 std::string Site::describe() {
@@ -44,12 +52,13 @@ std::string Site::describe() {
             continue;
         }
         const Node& node = *each.node;
+        text += fmt::format("configuration {} of {}, {} dirty and {} busy pages, {} unsettled mdisks",
+                            node.process.configuration, etcd.versions.size() - 1, node.cache->dirty_pages(),
+                            node.cache->busy_pages(), node.registry->unsettled().size());
+        if (plan.single) continue;
         constexpr std::array standings{"waiting", "joining", "online", "leaving"};
-        text += fmt::format(
-            "{} ({}), configuration {} of {}, {} dirty and {} busy pages, {} unsettled mdisks, owners",
-            standings[static_cast<size_t>(node.member->standing())], node.member->detail(),
-            each.configuration, etcd.versions.size() - 1, node.cache->dirty_pages(), node.cache->busy_pages(),
-            node.registry->unsettled().size());
+        text += fmt::format(", {} ({}), owners", standings[static_cast<size_t>(node.member->standing())],
+                            node.member->detail());
         for (const auto& [serial, record] : etcd.configuration())
             text += fmt::format(" {}:{}{}", serial, node.member->owner_of(serial),
                                 record.fate == VdiskRecord::Fate::stays ? "" : " (retiring)");

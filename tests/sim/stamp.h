@@ -18,6 +18,11 @@ struct Stamp {
         return Stamp{word >> 48 & 0xff, static_cast<uint32_t>(word >> 24 & field),
                      static_cast<uint32_t>(word & field)};
     }
+    // A value is a stamp without its address, which copying keeps.
+    static Stamp from(uint32_t value, uint32_t sector) {
+        return {value >> 24, sector, static_cast<uint32_t>(value & field)};
+    }
+    uint32_t value() const { return write == 0 ? 0 : static_cast<uint32_t>(vdisk << 24 | write); }
     // Write 0 is zeros.
     uint64_t word() const {
         return write == 0 ? 0 : mark << 56 | vdisk << 48 | uint64_t{sector} << 24 | write;

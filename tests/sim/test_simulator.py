@@ -18,6 +18,11 @@ def test_no_seed_breaks_an_invariant(script):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_no_mix_of_layers_breaks_an_invariant_and_every_case_happens():
+    done = simulate("svcsim", "--script", "layers", "--cover", "layers")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 @pytest.mark.parametrize(
     ("bug", "verdicts"),
     [

@@ -17,13 +17,13 @@ using Action = std::function<void()>;
 
 // What a seed's process leaves for its parent, in memory that they share.
 struct Report {
-    static constexpr size_t max_counters = 128;
+    static constexpr size_t max_counters = 160;
     static constexpr size_t max_edges = 1024;
 
     uint64_t hash = 0;  // Of all that happened, and when.
     Nanos simulated = 0;
     bool passed = false;
-    std::array<char, 2048> failure{};
+    std::array<char, 4096> failure{};
     std::array<uint32_t, max_counters> counts{};
     std::array<bool, max_edges> edges{};  // Those of `all_machines`, one machine after the other.
 };
