@@ -21,5 +21,7 @@ inline constexpr EventKind node_abandoned{1011, false, "An admin gave up a node'
 inline constexpr EventKind node_removed{1012, false, "An admin removed a node"};
 inline constexpr EventKind node_late{1013, false, "A node has not confirmed a change yet"};
 inline constexpr EventKind cache_set_aside{1014, false, "A damaged or outdated cache was set aside"};
+inline constexpr EventKind thin_warning{1020, true, "A thin copy has reached its warning level"};
+inline constexpr EventKind pool_warning{1021, true, "The pool has reached its warning level"};
 
 }  // namespace svc::mgmt

@@ -129,8 +129,14 @@ void Job::remove_node(uint32_t node) {
 }
 
 Report Job::answer_of(uint32_t node, const Question& question, cluster::Patience patience) const {
-    if (node == node_id()) return node_.answer(question);
-    return decode<Report>(cluster()->ask(node, encode(question), patience));
+    Report report = node == node_id() ? node_.answer(question)
+                                      : decode<Report>(cluster()->ask(node, encode(question), patience));
+    if (report.vdisks.size() == vdisks_a_report) {
+        const Report rest =
+            answer_of(node, {question.topic, question.subject, report.vdisks.back().serial + 1}, patience);
+        report.vdisks.insert(report.vdisks.end(), rest.vdisks.begin(), rest.vdisks.end());
+    }
+    return report;
 }
 
 Report Job::ask(uint32_t node, const Question& question, cluster::Patience patience) {

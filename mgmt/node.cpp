@@ -35,6 +35,7 @@ Node::Node(Settings settings, Process process)
 
 Node::~Node() {
     stop_workers();
+    plan_keeper_.stop();
     shards_.stop();
 }
 
@@ -63,6 +64,7 @@ std::shared_ptr<Pending> Node::apply(const std::vector<StoreChange>& records) {
     space_.apply(changes);
     tell_event_log(changes);
     reconciler_->apply(changes, token);
+    plan_keeper_.review_pools();
     changed_.notify_all();
     return pending;
 }
@@ -160,7 +162,10 @@ Report Node::answer(const Question& question) {
 }
 
 void Node::stop_workers() {
-    if (cluster_) cluster_->stop();
+    if (cluster_) {
+        cluster_->stop();
+        plan_keeper_.stop();  // A single node's last writes may yet need space.
+    }
     housekeeper_.stop();
     errand_runner_.stop();
     follower_.stop();
@@ -182,6 +187,13 @@ Status Node::drain_cache() {
     return std::ranges::max(results);
 }
 
+// Copies that were cut off by the back end's stop would take that for a failure.
+void Node::end_background_work() {
+    Pending stops;
+    shards_.reactor().call([&] { storage_->deactivate_all([&stops] { return stops.add(); }); });
+    stops.wait();
+}
+
 bool Node::quiesce() {
     stop_workers();
     if (cluster_ && !cache_is_spare_) return false;
@@ -193,6 +205,8 @@ bool Node::quiesce() {
     const Status drained = recovered_ && !cluster_ ? drain_cache() : Status::ok;
     if (drained != Status::ok)
         log::warning("the back end cannot take the cache's data: {}", describe(drained));
+    if (recovered_ && !cluster_ && drained == Status::ok) end_background_work();
+    plan_keeper_.stop();
     if (storage_) shards_.reactor().call_and_wait([this](Callback done) { storage_->backend().stop(done); });
     return drained == Status::ok;
 }

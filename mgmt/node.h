@@ -17,6 +17,8 @@
 #include "mgmt/event_log.h"
 #include "mgmt/front_end.h"
 #include "mgmt/housekeeper.h"
+#include "mgmt/node_steward.h"
+#include "mgmt/plan_keeper.h"
 #include "mgmt/reconciler.h"
 #include "mgmt/report.h"
 #include "mgmt/settings.h"
@@ -71,6 +73,7 @@ public:
 private:
     friend class Job;
     friend class Housekeeper;
+    friend class PlanKeeper;
 
     // A change that some host's commands may not have let go of yet.
     struct Unfinished {
@@ -89,6 +92,7 @@ private:
     void store_local_facts(const LocalFacts& facts, Transaction along = {});
     void build_layers();
     void build_home(uint32_t number, const group::States& states);
+    void release_alone(const Release& release);
     void build_front_end();
     void add_port(const scsi::TargetPort& port);
     std::vector<uint64_t> examine_cache();
@@ -107,6 +111,7 @@ private:
     Report answer(const Question& question);
     void stop_workers();
     Status drain_cache();
+    void end_background_work();
 
     // node_cluster.cpp
     void join_cluster();
@@ -155,6 +160,7 @@ private:
 
     EventLog events_;
     Housekeeper housekeeper_{*this};
+    PlanKeeper plan_keeper_{*this};
     Inbox<Errand> errands_;
     Worker errand_runner_;
     Worker follower_;
@@ -163,6 +169,7 @@ private:
 
     Shards shards_;
     Lease lease_{shards_.reactor().shard()};
+    NodeSteward steward_{homes_, lease_, [this] { plan_keeper_.note_findings(); }};
     std::unique_ptr<Storage> storage_;
     Homes homes_;
     GroupCustodian* group_ = nullptr;               // In a cluster, the custodian of the one home.

@@ -66,19 +66,22 @@ void Node::start() {
     serving_ = true;
     events_.raise(node_started, {}, "svcnode " SVC_VERSION);
     housekeeper_.start();
+    plan_keeper_.start();
     if (!cluster_) return;
     follower_
         .start();  // It tells the link where the partner is, so no page arrives before the floor is stored.
     housekeeper_.introduce_node();
 }
 
-// No I/O has outlived the last run, so only the retirees that are to be drained still need their group.
+// No I/O has outlived the last run, so only the retirees that are to be drained, or that
+// have copies to pass on, still need their group.
 void Node::prepare_single() {
     Transaction transaction;
     for (const auto& [serial, retiree] : config_.retirees)
-        if (!retiree.keep_data) transaction.erase(retiree);
+        if (!retiree.keep_data && retiree.plan.shed.empty() && retiree.plan.is_simple())
+            transaction.erase(retiree);
     for (const DiskState& state : load_all<DiskState>(*store_))
-        if (!config_.vdisks.contains(state.serial)) transaction.erase(state);
+        if (config_.vdisk_or_retiree(group::tenure_of(state.serial)) == nullptr) transaction.erase(state);
     const std::lock_guard lock(memory_mutex_);
     store_local_facts(local_, transaction);
 }
@@ -144,13 +147,14 @@ void Node::build_layers() {
     shards_.reactor().call([&] {
         storage_ = std::make_unique<Storage>(
             shards_.reactor(), shards_.mesh(),
-            back_end_config(settings_, system_id_, id_, cluster_ ? &lease_ : nullptr));
+            back_end_config(settings_, system_id_, id_, cluster_ ? &lease_ : nullptr), steward_);
         storage_->backend().keep_open(memory_->file());
     });
     group::States states;
     for (DiskState& state : load_all<DiskState>(*store_)) states[state.serial] = std::move(state.bytes);
     for (uint32_t number = 0; number < memory_->slices(); ++number)
         shards_.reactor(number).call([&] { build_home(number, states); });
+    cluster_ ? steward_.serve_in_group(*storage_, group_->member()) : steward_.serve_alone(*storage_, states);
     build_front_end();
 
     const Reconciler::Surroundings layers{shards_, config_, *storage_, homes_, switchyard_.get()};
@@ -160,6 +164,7 @@ void Node::build_layers() {
     space_.apply(everything);
     tell_event_log(everything);
     reconciler_->apply(everything, nullptr);
+    plan_keeper_.review_pools();
 }
 
 // On its shard.
@@ -184,10 +189,17 @@ void Node::build_home(uint32_t number, const group::States& states) {
         home.volumes.open_slice(*memory_, number);
         home.volumes.cache().set_power_protected(settings_.ups);
         make_server(home.states);
-        home.custodian = std::make_unique<SoleCustodian>(
-            reactor.shard(), home.volumes, *home.scsi, states,
-            [this](Release release) { housekeeper_.add(std::move(release)); });
+        home.custodian =
+            std::make_unique<SoleCustodian>(reactor.shard(), home.volumes, *home.scsi, states,
+                                            [this](const Release& release) { release_alone(release); });
     }
+}
+
+// On the vdisk's home, once its volume has gone.
+void Node::release_alone(const Release& release) {
+    shards_.reactor().post([this, release] {
+        storage_->deactivate(release.vdisk, [this, release] { housekeeper_.add(release); });
+    });
 }
 
 void Node::build_front_end() {
@@ -250,11 +262,11 @@ void Node::recover_alone() {
     for (Home& home : homes_) home.reactor.call([&] { home.volumes.cache().discard_unsound(); });
     // No sooner, because a start that fails before this point saves nothing.
     shards_.reactor().call([this] { memory_->end_recovery(); });
+    shards_.reactor().call([this] { storage_->claim_all(); });
+    for (Home& home : homes_) home.reactor.call([&] { home.volumes.cache().adopt_sound(); });
+    shards_.reactor().call([this] { storage_->activate_all(); });
     for (Home& home : homes_)
-        home.reactor.call([&] {
-            home.volumes.cache().adopt_sound();
-            static_cast<SoleCustodian&>(*home.custodian).start();
-        });
+        home.reactor.call([&] { static_cast<SoleCustodian&>(*home.custodian).start(); });
 }
 
 }  // namespace svc::mgmt

@@ -51,7 +51,7 @@ void Reconciler::apply(const Changes& changes, const Token& token) {
         if (!config_.mdisks.contains(serial)) update_mdisk(serial);
     });
     call_for_each(reactor_, touched.mdisks, [this](uint64_t serial) { update_mdisk(serial); });
-    update_vdisks(touched.vdisks, token);
+    update_vdisks(touched.vdisks, changes.plans(), token);
     std::vector<scsi::HostConfig> hosts;
     for (const auto& [before, after] : changes.hosts)
         if (after) hosts.push_back({after->serial, after->ports, after->chap});
@@ -168,9 +168,8 @@ void Reconciler::remove_released(const std::set<uint64_t>& serials) {
 void Reconciler::update_mdisk(uint64_t serial) {
     std::optional<Mdisk> before;
     if (auto known = mdisks_.extract(serial)) before = std::move(known.mapped());
-    if (before && pool_of(*before) != 0 && !config_.mdisks.contains(serial))
-        storage_.remove_from_pool(before->pool, serial);
     if (!config_.mdisks.contains(serial)) {
+        storage_.detach_mdisk(serial);
         if (before) storage_.backend().remove(serial);
         return;
     }
@@ -181,9 +180,11 @@ void Reconciler::update_mdisk(uint64_t serial) {
         mdisk.disk.mode = mdisk.held_as;
         mdisk.pool = used ? mdisk.held_in : 0;
     }
-    const uint64_t old_pool = before ? pool_of(*before) : 0;
-    const bool moves = !before || old_pool != pool_of(mdisk) || before->disk.sectors != mdisk.disk.sectors;
-    if (moves && old_pool != 0) storage_.remove_from_pool(old_pool, serial);
+    const auto role = [](const Mdisk& each) {
+        return std::tuple(each.disk.mode, pool_of(each), each.disk.sectors);
+    };
+    const bool moves = !before || role(*before) != role(mdisk);
+    if (moves) storage_.detach_mdisk(serial);
     if (!before) {
         storage_.backend().add(mdisk.disk);
     } else {
@@ -192,29 +193,61 @@ void Reconciler::update_mdisk(uint64_t serial) {
         if (!same_tuning(before->disk.tuning, mdisk.disk.tuning))
             storage_.backend().tune(serial, mdisk.disk.tuning);
     }
-    if (moves && pool_of(mdisk) != 0) storage_.add_to_pool(mdisk.pool, mdisk.disk);
+    if (moves && (pool_of(mdisk) != 0 || mdisk.disk.mode == MdiskMode::image))
+        storage_.attach_mdisk(mdisk.disk, pool_of(mdisk));
+}
+
+// What an update says of this group. A vdisk that comes or goes may do so with the plan that it had.
+vdisk::Update Reconciler::own_part(const std::set<uint64_t>& vdisks, const vdisk::Update& update) const {
+    const vdisk::Catalog& known = storage_.estate().catalog();
+    vdisk::Update own;
+    for (const uint64_t serial : vdisks) {
+        const Vdisk* wanted = wanted_vdisk(serial);
+        const bool has_plan = known.plans().contains(serial);
+        if (wanted != nullptr && (!has_plan || update.plans.contains(serial)))
+            own.plans[serial] = wanted->plan;
+        if (wanted == nullptr && has_plan) own.plans[serial] = std::nullopt;
+    }
+    for (const auto& [serial, flash] : update.flashes)
+        if (flash ? wanted_vdisk(flash->target) != nullptr : known.flashes().contains(serial))
+            own.flashes[serial] = flash;
+    return own;
+}
+
+// In one turn of the first shard, so that whatever the layers ask of a new vdisk's cache finds it there.
+void Reconciler::apply_plans(const std::vector<const Vdisk*>& vdisks, const vdisk::Update& update) {
+    if (!update.empty()) storage_.estate().apply(update);
+    std::vector<uint64_t> added;
+    for (const Vdisk* vdisk : vdisks) {
+        storage_.refresh(vdisk->serial);
+        if (storage_.has_vdisk(vdisk->serial)) continue;
+        added.push_back(vdisk->serial);
+        const uint32_t number = home_of(*vdisk, homes_);
+        const auto add = [&home = homes_[number], vdisk, lower = storage_.add_vdisk(vdisk->serial, number)] {
+            home.vdisks[vdisk->serial] = {vdisk->tenure, vdisk->plan.sectors, vdisk->node, vdisk->cached};
+            home.custodian->add_vdisk(home.volumes.add(*vdisk, lower));
+        };
+        number == 0 ? add() : homes_[number].reactor.post(add);
+    }
+    storage_.take_custody(added);
 }
 
 // From the bottom up, so that no request meets a layer that is not ready for it.
-void Reconciler::update_vdisks(const std::set<uint64_t>& serials, const Token& token) {
-    std::vector<std::vector<const Vdisk*>> by_home(homes_.size());
+void Reconciler::update_vdisks(const std::set<uint64_t>& serials, const vdisk::Update& update,
+                               const Token& token) {
+    if (serials.empty() && update.empty()) return;
+    std::vector<const Vdisk*> vdisks;
     for (const uint64_t serial : serials)
-        if (const Vdisk* vdisk = wanted_vdisk(serial)) by_home[home_of(*vdisk, homes_)].push_back(vdisk);
+        if (const Vdisk* vdisk = wanted_vdisk(serial)) vdisks.push_back(vdisk);
+    reactor_.call([&] { apply_plans(vdisks, own_part(serials, update)); });
+
+    std::vector<std::vector<const Vdisk*>> by_home(homes_.size());
+    for (const Vdisk* vdisk : vdisks) by_home[home_of(*vdisk, homes_)].push_back(vdisk);
     for (uint32_t number = 0; number < homes_.size(); ++number) {
-        std::unordered_map<uint64_t, Storage::Lower> added;
-        call_for_each(reactor_, by_home[number], [&](const Vdisk* vdisk) {
-            if (storage_.has_vdisk(vdisk->serial)) return storage_.grow(*vdisk);
-            added[vdisk->serial] = storage_.add_vdisk(*vdisk, number);
-        });
         Home& home = homes_[number];
         call_for_each(home.reactor, by_home[number], [&](const Vdisk* vdisk) {
-            if (auto lower = added.extract(vdisk->serial)) {
-                home.vdisks[vdisk->serial] = {vdisk->tenure, vdisk->plan.sectors, vdisk->node, vdisk->cached};
-                home.custodian->add_vdisk(home.volumes.add(*vdisk, std::move(lower.mapped())));
-            } else if (home.volumes.has(
-                           vdisk->serial)) {  // A single node drops it before it records the release.
-                adjust(home, *vdisk, token);
-            }
+            // A single node drops the volume before it records the release.
+            if (home.volumes.has(vdisk->serial)) adjust(home, *vdisk, token);
             retire_if_leaving(home, *vdisk);
         });
     }

@@ -46,7 +46,9 @@ private:
     void narrow_hosts(const std::vector<Change<Host>>& changes, const Token& token);
     void remove_released(const std::set<uint64_t>& serials);
     void update_mdisk(uint64_t serial);
-    void update_vdisks(const std::set<uint64_t>& serials, const Token& token);
+    vdisk::Update own_part(const std::set<uint64_t>& vdisks, const vdisk::Update& update) const;
+    void apply_plans(const std::vector<const Vdisk*>& vdisks, const vdisk::Update& update);
+    void update_vdisks(const std::set<uint64_t>& serials, const vdisk::Update& update, const Token& token);
     void retire_if_leaving(Home& home, const Vdisk& vdisk) const;
     static void adjust(Home& home, const Vdisk& vdisk, const Token& token);
 

@@ -1,8 +1,17 @@
 #include "mgmt/report.h"
 
 #include "cache/volume.h"
+#include "mgmt/shards.h"
 
 namespace svc::mgmt {
+namespace {
+
+bool is_plain(const vdisk::Catalog& catalog, uint64_t serial) {
+    const vdisk::Plan& plan = catalog.plan(serial);
+    return plan.is_simple() && !plan.copies.front().placement.thin && catalog.flashes_onto(serial).empty();
+}
+
+}  // namespace
 
 // Hosts' requests get their turn between batches.
 void Reporter::for_each_vdisk(uint64_t only,
@@ -28,15 +37,22 @@ Home& Reporter::home_with(uint64_t serial) const {
     return *found;
 }
 
-void Reporter::add_facts(Report& report, uint64_t only) const {
-    for_each_vdisk(only, [&](Home& home, uint64_t serial, const Home::Held& held) {
-        if (!home.volumes.has(serial)) return;
+void Reporter::add_facts(Report& report, const Question& question) const {
+    for_each_vdisk(question.subject, [&](Home& home, uint64_t serial, const Home::Held& held) {
+        if (serial < question.from || !home.volumes.has(serial)) return;
         const cache::Volume& volume = home.volumes.at(serial);
         const uint32_t owner = home.custodian->owner_of(serial);
         report.vdisks.push_back({serial, owner, owner != 0 && !held.retired && volume.online(),
                                  volume.has_write_cache(),
                                  volume.dirty_pages() + home.custodian->copies_of(serial), volume.read_hits(),
                                  volume.read_misses()});
+    });
+    std::ranges::sort(report.vdisks, {}, &VdiskFacts::serial);
+    report.vdisks.resize(std::min(report.vdisks.size(), vdisks_a_report));
+    call_for_each(homes_.front().reactor, report.vdisks, [&](VdiskFacts& facts) {
+        const vdisk::Estate& estate = storage_.estate();
+        if (facts.owner == node_ && estate.has(facts.serial) && !is_plain(estate.catalog(), facts.serial))
+            facts.layers = estate.facts(facts.serial);
     });
 }
 
@@ -81,7 +97,7 @@ Report Reporter::answer(const Question& question) const {
     const scsi::Server& scsi = *homes_.front().scsi;
     switch (question.topic) {
         case Question::Topic::drain: report.failure = drain(question.subject); [[fallthrough]];
-        case Question::Topic::vdisks: add_facts(report, question.subject); break;
+        case Question::Topic::vdisks: add_facts(report, question); break;
         case Question::Topic::reservations: add_reservations(report, question.subject); break;
         case Question::Topic::clear_reservations:
             report.failure = clear_reservations(question.subject);

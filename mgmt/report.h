@@ -29,9 +29,12 @@ struct Question {
 
     Topic topic = Topic::vdisks;
     uint64_t subject = 0;  // A serial; or 0, for all the vdisks of the node's group.
-    uint64_t from = 0;     // The lowest serial that is wanted of a list of meters.
+    uint64_t from = 0;     // The lowest serial that is wanted of a list of meters or vdisks.
     uint8_t metered = 0;   // The kinds of object whose meters are wanted.
 };
+
+// An answer between nodes has at most 1 MiB.
+inline constexpr size_t vdisks_a_report = 4096;
 
 struct VdiskFacts {
     uint64_t serial = 0;
@@ -85,7 +88,7 @@ private:
     void for_each_vdisk(uint64_t only,
                         const std::function<void(Home&, uint64_t, const Home::Held&)>& visit) const;
     Home& home_with(uint64_t serial) const;
-    void add_facts(Report& report, uint64_t only) const;
+    void add_facts(Report& report, const Question& question) const;
     void add_reservations(Report& report, uint64_t only) const;
     std::string drain(uint64_t serial) const;
     std::string clear_reservations(uint64_t serial) const;

@@ -15,7 +15,7 @@ void describe(Archive& field, Question& question) {
     field.optional("metered", question.metered);
 }
 
-// These three are terse so that 10,000 fit in one answer.
+// These three are terse so that thousands fit in one answer.
 void describe(Archive& field, vdisk::CopyFacts& copy) {
     field.row(copy.id, copy.online, copy.in_sync, copy.progress, copy.used_sectors);
 }

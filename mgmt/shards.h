@@ -46,7 +46,7 @@ private:
 
 // Runs `work` on the reactor for each of a range. Hosts' requests get their turn between batches.
 template <class Range, class Work>
-void call_for_each(Reactor& reactor, const Range& range, Work work) {
+void call_for_each(Reactor& reactor, Range& range, Work work) {
     constexpr size_t batch = 256;
     for (auto next = range.begin(); next != range.end();)
         reactor.call([&] {

@@ -32,11 +32,26 @@ group::VdiskConfig Volumes::add(const Vdisk& vdisk, Storage::Lower lower) {
             .tenure = vdisk.tenure,
             .preferred_node = vdisk.node,
             .volume = &volume,
-            .forget_maps = std::move(lower.forget_maps)};
+            .layers = lower.layers};
 }
 
 void Volumes::drain(uint64_t serial, Done done) {
     enqueue(serial, {[this, serial](Done ended) { at(serial).drain(std::move(ended)); }, std::move(done)});
+}
+
+void Volumes::hold(uint64_t serial, Done done) {
+    const auto start = [this, serial](Done ended) {
+        ++entries_.at(serial).holds;
+        at(serial).hold(std::move(ended));
+    };
+    enqueue(serial, {start, std::move(done)});
+}
+
+// The hold may have come before this volume did.
+void Volumes::release(uint64_t serial, bool forget_pages) {
+    if (!has(serial) || entries_.at(serial).holds == 0) return;
+    --entries_.at(serial).holds;
+    at(serial).release(forget_pages);
 }
 
 void Volumes::set_cached(uint64_t serial, bool cached, Done done) {

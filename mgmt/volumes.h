@@ -36,9 +36,12 @@ public:
 
     // Those of one vdisk run one after another. Any that is behind its removal ends as `offline`.
     void drain(uint64_t serial, Done done);
+    void hold(uint64_t serial, Done done);
     void set_cached(uint64_t serial, bool cached, Done done);
     // Once the SCSI layer has let go of it. Its dirty data is thrown away, and what lies below it is idle.
     void remove(uint64_t serial, Done done);
+    // After a hold has ended.
+    void release(uint64_t serial, bool forget_pages);
 
 private:
     struct Control {
@@ -47,6 +50,7 @@ private:
     };
     struct Entry {
         cache::Volume* volume = nullptr;
+        uint32_t holds = 0;
         std::list<Control> controls;  // The first is under way.
     };
 

@@ -46,7 +46,7 @@ void Draft::check_resizable(const Plan& plan) const {
     check_steady(plan);
     if (std::ranges::any_of(plan.copies, &CopyPlan::image_mdisk))
         throw Objection(unsuitable,
-                        "vdisk {} is an image, which has its mdisk's size; migrate it to a pool first",
+                        "vdisk {} is in image mode, so it has its mdisk's size; migrate it to a pool first",
                         name(plan.serial));
 }
 

@@ -8,17 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 from harness.system import ROOT, run
 
 INITIATOR = "iqn.2007-10.com.github:sahlberg:libiscsi:iscsi-test"
-# For each block size: the fewest clean tests, and those that ask for what the standard forbids.
+# For each kind of vdisk: the fewest clean tests, and those that ask for what the standard forbids.
 EXPECTED = {
-    512: (205, {"GetLBAStatus.UnmapSingle"}),
-    4096: (196, {f"ProutReserve.Access{kind}" for kind in ("EA", "WE", "EARO", "WERO", "EAAR", "WEAR")}),
+    "-blocksize 512": (205, {"GetLBAStatus.UnmapSingle"}),
+    "-rsize 0% -autoexpand": (205, {"GetLBAStatus.UnmapSingle"}),
+    "-blocksize 4096": (196, {f"ProutReserve.Access{kind}" for kind in ("EA", "WE", "EARO", "WERO", "EAAR", "WEAR")}),
 }
 
 
-def score(node, block_size):
-    lun = node.provision(
-        mib=256, options=f"-blocksize {block_size}", host_options=f"-iscsiname {INITIATOR},{INITIATOR}-2"
-    )
+def score(node, options):
+    lun = node.provision(mib=256, options=options, host_options=f"-iscsiname {INITIATOR},{INITIATOR}-2")
     paths = [f"iscsi://{node.portal(index=index)}/{node.target_name()}/{lun}" for index in range(2)]
     done = run([ROOT / "tools/conformance", "-v", *paths], seconds=800)
     return done.stdout + done.stderr
