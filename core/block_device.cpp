@@ -10,6 +10,7 @@ const char* describe(Status status) {
         case Status::no_space: return "out of space";
         case Status::failed: return "device failure";
         case Status::space_pending: return "waiting for space";
+        case Status::write_protected: return "write protected";
     }
     PANIC("unknown status");
 }

@@ -22,8 +22,9 @@ enum class Status : uint8_t {
     medium_error,  // These sectors cannot be read or written; others may be.
     offline,       // The device cannot be reached for now.
     no_space,
-    failed,         // Any other fault of the device, or damage to our own maps.
-    space_pending,  // The space that it needs has been asked for, and has not come yet.
+    failed,           // Any other fault of the device, or damage to our own maps.
+    space_pending,    // The space that it needs has been asked for, and has not come yet.
+    write_protected,  // It is a remote copy's secondary.
 };
 
 const char* describe(Status status);

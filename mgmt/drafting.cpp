@@ -12,6 +12,7 @@ Code code_for(Objection::Kind kind) {
     switch (kind) {
         case Objection::Kind::no_space: return Code::no_space;
         case Objection::Kind::in_use: return Code::vdisk_in_use;
+        case Objection::Kind::busy:
         case Objection::Kind::wrong_state: return Code::wrong_state;
         case Objection::Kind::sizes_differ: return Code::sizes_differ;
         case Objection::Kind::same_vdisk: return Code::same_vdisk;

@@ -10,6 +10,11 @@ namespace svc::vdisk {
 inline constexpr uint64_t log_pages = 8;
 inline constexpr uint64_t log_page_regions = 8 * MapPage::payload_bytes;
 
+// In whole chunks, so that a replica has room to grow.
+constexpr uint64_t change_log_pages(uint64_t sectors, uint64_t region_sectors) {
+    return round_up(divide_up(sectors, region_sectors * log_page_regions), log_pages);
+}
+
 // A page of a bitmap has the run that it belongs to, a bit for each grain that the target has, and, if the
 // mapping is incremental, a bit for each that has changed since the start.
 constexpr uint64_t bitmap_page_grains(const FlashPlan& flash) {

@@ -54,6 +54,19 @@ std::vector<const FlashPlan*> Catalog::flashes_onto(uint64_t vdisk) const {
     return found;
 }
 
+std::vector<uint64_t> Catalog::replicas_in(uint64_t set) const {
+    std::set<uint64_t> vdisks;
+    for (const FlashPlan* flash : look_up(set)) vdisks.insert(flash->source);
+    return {vdisks.begin(), vdisks.end()};
+}
+
+bool Catalog::has_untidy_replica(uint64_t vdisk) const {
+    const Replica& replica = plan(vdisk).replica;
+    if (!replica || replica.frozen || flash(replica.restore_map).is_link()) return false;
+    const FlashPlan& snapshot = flash(replica.snapshot_map);
+    return snapshot.phase == FlashPlan::Phase::copying || (replica.removing && !snapshot.is_link());
+}
+
 const FlashPlan* Catalog::link_onto(uint64_t vdisk) const {
     for (const FlashPlan* flash : flashes_onto(vdisk))
         if (flash->is_link()) return flash;

@@ -28,6 +28,11 @@ public:
     // Of the link `map`; or, if that is 0, of the vdisk's own storage.
     std::vector<const FlashPlan*> children(uint64_t vdisk, uint64_t map) const;
 
+    // The vdisks of a set of replicas, in order.
+    std::vector<uint64_t> replicas_in(uint64_t set) const;
+    // Its snapshot is running for no reason, or it is ready to be cleared.
+    bool has_untidy_replica(uint64_t vdisk) const;
+
     // The vdisks that mappings join to this one, itself included.
     std::set<uint64_t> graph_of(uint64_t vdisk) const { return reach(vdisk, false); }
     // With those that groups join to them: all these must have one owner.

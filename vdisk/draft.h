@@ -26,6 +26,7 @@ public:
         same_pool,
         limit,
         unsuitable,
+        busy,  // Try again.
     };
 
     template <class... Arguments>
@@ -76,6 +77,7 @@ public:
     // draft_sizes.cpp
     void create(uint64_t vdisk, uint32_t block_bytes, uint64_t sectors,
                 const std::vector<CopyRequest>& copies);
+    // A replica's change volume grows with it. The secondary must grow first.
     void expand(uint64_t vdisk, uint64_t sectors, const std::vector<uint64_t>& mdisks = {});
     void shrink(uint64_t vdisk, uint64_t sectors);
     // Gives a thin copy more extents, and adds as much to its buffer.
@@ -112,6 +114,23 @@ public:
     // Of one that is idle. With `force`, also of one that is stopped, whose target then comes online.
     void remove_flash(uint64_t map, bool force);
 
+    // draft_replicas.cpp. Those that take a set change all its vdisks. Some are refused as `busy` while a
+    // change volume starts or stops, which takes moments. Takes the fields down to `restore_map`. It adds the
+    // two mappings, and the first has the set's key for its `group`. The change volume exists, and has the
+    // vdisk's size.
+    void replicate(uint64_t vdisk, const Replica& replica);
+    // `Role::idle` lets hosts write, once it has rolled back. A new secondary counts as consistent as of
+    // `time`.
+    void set_role(uint64_t set, Replica::Role role, int64_t time);
+    // For `running`, `yielding`, `cycle_seconds` and `freeze_time`.
+    void edit_replicas(uint64_t set, const std::function<void(Replica&)>& change);
+    // It takes the set's `running`, and must have its partner, role and kind.
+    void join_set(uint64_t vdisk, uint64_t set);
+    // An owned one that it replaces retires.
+    void set_change_vdisk(uint64_t vdisk, uint64_t change_vdisk, bool owned);
+    // It leaves its set and opens to hosts. Its `replica` is cleared later, along with its mappings.
+    void unreplicate(uint64_t vdisk);
+
     // draft_findings.cpp. Throws nothing.
     void advance(const std::vector<Findings>& reports);
 
@@ -141,9 +160,10 @@ private:
     static void shed(Plan& plan, const Placement& piece);
     void begin_era(CopyPlan& copy);
 
-    void check_unmapped(uint64_t vdisk, const char* action) const;
+    void check_unmapped(uint64_t vdisk, const char* action, bool but_by_replica = false) const;
     void check_steady(const Plan& plan) const;
     void check_resizable(const Plan& plan) const;
+    void grow_plan(Plan& plan, uint64_t sectors, const std::vector<uint64_t>& mdisks);
     void check_one_copy(const Plan& plan) const;
     void check_pool_is_new(const Plan& plan, const CopyRequest& request) const;
     CopyPlan& copy_of(Plan& plan, uint64_t copy) const;
@@ -160,12 +180,30 @@ private:
     void check_pair(const FlashPlan& flash) const;
     void check_no_start(uint64_t vdisk, uint64_t but_run = 0) const;
     void check_startable(const FlashPlan& flash, bool restore, uint64_t run) const;
+    void check_users_may_start(uint64_t map) const;
+    void start_maps(const std::vector<uint64_t>& maps, bool restore, int64_t time);
     void link(FlashPlan flash, uint64_t run, uint64_t anchor, int64_t time);
     void unlink(FlashPlan flash, Phase phase, bool finished);
     void spoil_others(const FlashPlan& flash);
     void set_incomplete(uint64_t vdisk, bool incomplete);
     void sever(uint64_t map);
     void erase_flash(uint64_t map);
+
+    void check_is_no_change_vdisk(uint64_t vdisk) const;
+    void check_uncontrolled(uint64_t map) const;
+    bool is_at_rest(const Replica& replica) const;
+    void check_at_rest(const Plan& plan) const;
+    void provide_change_log(Plan& plan);
+    void add_change_maps(uint64_t vdisk, const Replica& replica);
+    void drop_change_vdisk(const Replica& replica);
+    void change_role(uint64_t vdisk, Replica::Role role, int64_t time);
+    void grow_replica(uint64_t vdisk);
+    bool start_controlled(const std::vector<uint64_t>& maps, bool vital);
+    void fold_controlled_start(const FlashPlan& flash);
+    void freeze(const Replica& lead, uint64_t ticket);
+    void fold_remote(const Findings& found);
+    void tidy_replica(uint64_t vdisk);
+    void end_replica(uint64_t vdisk);
 
     void fold_runs(const Findings& found);
     void fold_link(uint64_t map, const Findings& found);

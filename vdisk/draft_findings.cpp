@@ -19,6 +19,7 @@ void Draft::advance(const std::vector<Findings>& reports) {
             fold_move(found);
             fold_copies(found);
             fold_trim(found);
+            fold_remote(found);
             // The space that one move leaves is freed before the next begins.
             if (!was_moving) continue_evacuations(found.vdisk);
         }
@@ -40,6 +41,7 @@ void Draft::fold_runs(const Findings& found) {
             flash.anchor = flash.previous_run = 0;
             put(flash);
             set_incomplete(flash.target, false);
+            if (flash.controlled) fold_controlled_start(flash);
         } else if (found.marks.has(flash.run, mark::refused)) {
             flash.run = flash.previous_run;
             flash.refused = true;

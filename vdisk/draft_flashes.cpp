@@ -56,6 +56,8 @@ void Draft::check_pair(const FlashPlan& flash) const {
 
 void Draft::add_flash(FlashPlan flash) {
     check_pair(flash);
+    if (!flash.controlled)
+        for (const uint64_t vdisk : {flash.source, flash.target}) check_is_no_change_vdisk(vdisk);
     for (const uint64_t vdisk : {flash.source, flash.target}) {
         for (const FlashPlan* other : catalog_.flashes_at(vdisk)) {
             if (other->anchor == vdisk && other->source != vdisk && other->target != vdisk) continue;
@@ -81,6 +83,7 @@ void Draft::add_flash(FlashPlan flash) {
 void Draft::set_group(uint64_t map, uint64_t group) {
     FlashPlan flash = catalog_.flash(map);
     if (flash.group == group) return;
+    check_uncontrolled(map);
     if (flash.is_link() || flash.prepared)
         throw Objection(wrong_state, "FlashCopy mapping {} is running; stop it before it changes group",
                         name(map));
@@ -103,7 +106,7 @@ void Draft::check_no_start(uint64_t vdisk, uint64_t but_run) const {
     for (const uint64_t member : catalog_.graph_of(vdisk))
         for (const FlashPlan* flash : catalog_.flashes_onto(member))
             if (flash->phase == Phase::starting && flash->run != but_run)
-                throw Objection(wrong_state, "FlashCopy mapping {} is starting; try again shortly",
+                throw Objection(busy, "FlashCopy mapping {} is starting; try again shortly",
                                 name(flash->serial));
 }
 
@@ -144,7 +147,22 @@ void Draft::check_startable(const FlashPlan& flash, bool restore, uint64_t run) 
                             name(other->serial));
 }
 
+void Draft::check_users_may_start(uint64_t map) const {
+    check_uncontrolled(map);
+    const FlashPlan& flash = catalog_.flash(map);
+    if (catalog_.plan(flash.target).replica)
+        throw Objection(
+            in_use,
+            "vdisk {} is in a remote copy relationship, which would not see the change; remove that first",
+            name(flash.target));
+    if (const Replica& replica = catalog_.plan(flash.source).replica;
+        replica.role == Replica::Role::secondary && !replica.consistent)
+        throw Objection(wrong_state, "vdisk {} has never had a whole remote copy; let the first one finish",
+                        name(flash.source));
+}
+
 void Draft::prepare(uint64_t map, bool restore) {
+    check_users_may_start(map);
     FlashPlan flash = catalog_.flash(map);
     check_startable(flash, restore, 0);
     flash.prepared = true;
@@ -153,6 +171,11 @@ void Draft::prepare(uint64_t map, bool restore) {
 }
 
 void Draft::start(const std::vector<uint64_t>& maps, bool restore, int64_t time) {
+    for (const uint64_t map : maps) check_users_may_start(map);
+    start_maps(maps, restore, time);
+}
+
+void Draft::start_maps(const std::vector<uint64_t>& maps, bool restore, int64_t time) {
     if (maps.empty()) return;
     // Before the anchor joins their trees: one of those may have only one restore.
     std::set<uint64_t> restored;
@@ -190,14 +213,20 @@ void Draft::link(FlashPlan flash, uint64_t run, uint64_t anchor, int64_t time) {
     const FlashPlan* feeding = catalog_.link_onto(flash.source);
     flash.parent_vdisk = flash.source;
     flash.parent_map = feeding == nullptr ? 0 : feeding->serial;
+    // A secondary that is being updated is copied as it last was whole.
+    if (const Replica& replica = catalog_.plan(flash.source).replica;
+        replica.frozen && replica.role != Replica::Role::primary) {
+        flash.parent_vdisk = replica.change_vdisk;
+        flash.parent_map = replica.snapshot_map;
+    }
 
     // Older snapshots hang from the newest, so that old data is stored once.
     const auto is_snapshot = [](const FlashPlan& each) {
-        return each.rate == 0 && !each.incremental && !each.restoring;
+        return each.rate == 0 && !each.incremental && !each.restoring && !each.controlled;
     };
     if (is_snapshot(flash)) {
         std::vector<FlashPlan> older;
-        for (const FlashPlan* child : catalog_.children(flash.source, flash.parent_map))
+        for (const FlashPlan* child : catalog_.children(flash.parent_vdisk, flash.parent_map))
             if (child->source == flash.source && is_snapshot(*child)) older.push_back(*child);
         for (FlashPlan& child : older) {
             child.parent_vdisk = flash.target;
@@ -239,6 +268,7 @@ void Draft::set_incomplete(uint64_t vdisk, bool incomplete) {
 }
 
 void Draft::stop(uint64_t map) {
+    check_uncontrolled(map);
     FlashPlan flash = catalog_.flash(map);
     if (flash.phase == Phase::starting) check_no_start(flash.target);
     flash.prepared = false;
@@ -268,6 +298,7 @@ void Draft::erase_flash(uint64_t map) {
 }
 
 void Draft::remove_flash(uint64_t map, bool force) {
+    check_uncontrolled(map);
     const FlashPlan flash = catalog_.flash(map);
     if (flash.is_link())
         throw Objection(wrong_state,

@@ -31,6 +31,7 @@ std::vector<StripedRun> Draft::holdings_on(const Plan& plan, const Evacuation& e
         add(copy.log);
     }
     for (const FlashPlan* flash : catalog_.flashes_onto(plan.serial)) add(flash->bitmap);
+    add(plan.replica.log);
     return pieces;
 }
 
@@ -128,6 +129,7 @@ void Draft::end_move(uint64_t vdisk, bool switched) {
             replace(copy.log);
         };
         std::ranges::for_each(plan.copies, replace_all);
+        replace(plan.replica.log);
         std::ranges::for_each(plan.shed, replace_all, &Shed::what);
         for (const FlashPlan* flash : catalog_.flashes_onto(vdisk)) {
             FlashPlan moved = *flash;
@@ -169,6 +171,7 @@ void Draft::move_bitmaps_home(Plan& plan, uint64_t left_pool) const {
         return;
     std::set<uint64_t> mdisks;
     for (const FlashPlan* flash : catalog_.flashes_onto(plan.serial)) add_mdisks(mdisks, flash->bitmap);
+    add_mdisks(mdisks, plan.replica.log);
     for (const uint64_t mdisk : mdisks) {
         if (!books_.has_mdisk(mdisk) || books_.pool_of(mdisk) != left_pool) continue;
         Evacuation evacuation{.from = mdisk, .to_pool = home.pool};

@@ -23,10 +23,17 @@ void Draft::create(uint64_t vdisk, uint32_t block_bytes, uint64_t sectors,
     put(plan);
 }
 
-void Draft::check_unmapped(uint64_t vdisk, const char* action) const {
+void Draft::check_unmapped(uint64_t vdisk, const char* action, bool but_by_replica) const {
+    check_is_no_change_vdisk(vdisk);
+    if (catalog_.plan(vdisk).replica && !but_by_replica)
+        throw Objection(in_use,
+                        "vdisk {} cannot be {}, as it is in a remote copy relationship; remove that first",
+                        name(vdisk), action);
     for (const FlashPlan* flash : catalog_.flashes_at(vdisk))
-        throw Objection(in_use, "vdisk {} cannot be {}, as FlashCopy mapping {} uses it; remove that first",
-                        name(vdisk), action, name(flash->serial));
+        if (!flash->controlled)
+            throw Objection(in_use,
+                            "vdisk {} cannot be {}, as FlashCopy mapping {} uses it; remove that first",
+                            name(vdisk), action, name(flash->serial));
 }
 
 void Draft::check_steady(const Plan& plan) const {
@@ -42,7 +49,6 @@ void Draft::check_steady(const Plan& plan) const {
 }
 
 void Draft::check_resizable(const Plan& plan) const {
-    check_unmapped(plan.serial, "resized");
     check_steady(plan);
     if (std::ranges::any_of(plan.copies, &CopyPlan::image_mdisk))
         throw Objection(unsuitable,
@@ -52,8 +58,16 @@ void Draft::check_resizable(const Plan& plan) const {
 
 void Draft::expand(uint64_t vdisk, uint64_t sectors, const std::vector<uint64_t>& mdisks) {
     Plan plan = live_plan(vdisk);
-    check_resizable(plan);
+    check_unmapped(vdisk, "resized", static_cast<bool>(plan.replica));
     if (sectors <= plan.sectors) throw Objection(unsuitable, "the new size must be larger than the old");
+    if (plan.replica) check_at_rest(plan);
+    grow_plan(plan, sectors, mdisks);
+    put(plan);
+    if (plan.replica) grow_replica(vdisk);
+}
+
+void Draft::grow_plan(Plan& plan, uint64_t sectors, const std::vector<uint64_t>& mdisks) {
+    check_resizable(plan);
     plan.sectors = sectors;
     for (CopyPlan& copy : plan.copies) {
         // The named mdisks are in one pool, and say nothing of the other copy's.
@@ -63,11 +77,11 @@ void Draft::expand(uint64_t vdisk, uint64_t sectors, const std::vector<uint64_t>
         grow(copy, sectors, named_here || plan.copies.size() == 1 ? mdisks : std::vector<uint64_t>());
     }
     provide_logs(plan);
-    put(plan);
 }
 
 void Draft::shrink(uint64_t vdisk, uint64_t sectors) {
     Plan plan = live_plan(vdisk);
+    check_unmapped(vdisk, "resized");
     check_resizable(plan);
     if (sectors == 0 || sectors >= plan.sectors)
         throw Objection(unsuitable, "the new size must be smaller than the old, and more than nothing");
@@ -94,7 +108,12 @@ void Draft::expand_real(uint64_t vdisk, uint64_t copy, uint64_t added_sectors) {
 void Draft::retire(uint64_t vdisk, bool force) {
     if (catalog_.plan(vdisk).retired) return;
     if (!force) check_unmapped(vdisk, "removed");
+    check_is_no_change_vdisk(vdisk);
     check_no_start(vdisk);
+    if (catalog_.plan(vdisk).replica) {
+        join_set(vdisk, catalog_.plan(vdisk).replica.key);
+        end_replica(vdisk);
+    }
     if (const FlashPlan* onto = catalog_.link_onto(vdisk))
         for (const FlashPlan* child : catalog_.children(vdisk, onto->serial))
             if (child->source != vdisk)

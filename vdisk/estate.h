@@ -50,6 +50,7 @@ public:
     void deny(const Denial& denial);
 
 private:
+    friend class Exchange;
     friend class Stack;
 
     // By the plans that the layers follow, or by the catalog's.
@@ -68,6 +69,7 @@ private:
     std::set<uint64_t> reporting_;  // Those that may have findings.
     Timer report_timer_;
     bool report_is_due_ = false;
+    CallbackOf<uint64_t> on_review_ = [](uint64_t /*vdisk*/) {};
 };
 
 }  // namespace svc::vdisk

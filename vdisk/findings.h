@@ -18,6 +18,21 @@ struct Wish {
     uint64_t ticket = 0;
 };
 
+// Of a set of replicas, by its first vdisk.
+struct RemoteRequest {
+    enum class Kind : uint8_t {
+        none,
+        freeze,     // The primary wants a new snapshot; the secondary, one if it is consistent and has none.
+        thaw,       // The secondary is consistent as of `freeze_time`, and neither side needs its snapshot.
+        release,    // The primary gives up its cycle.
+        roll_back,  // No more of the update can land.
+    };
+
+    Kind kind = Kind::none;
+    uint64_t ticket = 0;
+    int64_t freeze_time = 0;
+};
+
 struct Findings {
     uint64_t vdisk = 0;
     uint64_t revision = 0;  // Of the plan that it acts on.
@@ -28,6 +43,7 @@ struct Findings {
     std::vector<uint64_t> unsettled;  // The mdisks of shed space on which a write may still land.
     uint64_t abandoned_move = 0;
     bool trimmed = false;
+    RemoteRequest remote;
 };
 
 // A pool has no extent for the writes that were waiting at this ticket.

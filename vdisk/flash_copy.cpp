@@ -5,7 +5,11 @@ namespace svc::vdisk {
 
 void FlashCopy::reshape(const Locator& locate) {
     const auto& flashes = grounds_.catalog.flashes();
-    std::erase_if(links_, [&flashes](const auto& entry) { return !flashes.contains(entry.first); });
+    std::erase_if(links_, [&](const auto& entry) {
+        const auto plan = flashes.find(entry.first);
+        return plan == flashes.end() || plan->second.target != plan_.serial ||
+               plan->second.bitmap.stamp != entry.second.plan.bitmap.stamp;
+    });
     onto_ = nullptr;
     for (const FlashPlan* plan : grounds_.catalog.flashes_onto(plan_.serial)) {
         FlashLink& link =
@@ -169,6 +173,34 @@ Task<Status> FlashCopy::unmap(Access access) {
     co_return Status::ok;
 }
 
+// That of the target which a write here must not outrun, if any.
+Mirror* FlashCopy::vital_storage() const {
+    if (!plan_.replica) return nullptr;
+    for (FlashLink* link : mappings_)
+        if (link->plan.vital && link->source == this && link->is_live()) return &link->target.storage_;
+    return nullptr;
+}
+
+Reserved FlashCopy::reserve(const Access& access) {
+    const Reserved own = storage_.reserve(footprint(access));
+    Mirror* vital = vital_storage();
+    return vital == nullptr ? own
+                            : std::max(own, vital->reserve(Access::of(access.operation, grains_of(access))));
+}
+
+Task<Status> FlashCopy::await_reserve(Access access) {
+    const Status status = co_await storage_.await_reserve(footprint(access));
+    Mirror* vital = vital_storage();
+    if (status != Status::ok || vital == nullptr) co_return status;
+    co_return co_await vital->await_reserve(Access::of(access.operation, grains_of(access)));
+}
+
+void FlashCopy::forget_promises() {
+    for (Mirror* storage : {&storage_, vital_storage()})
+        if (storage != nullptr) storage->forget_promises(everything);
+}
+
+// What a write may write to the storage.
 Access FlashCopy::footprint(const Access& access) const {
     const FlashLink* link = view();
     if (link == nullptr || link->is_finished()) return access;

@@ -40,8 +40,9 @@ public:
     Task<Status> write(Access access);
     Task<Status> unmap(Access access);
     Task<Stretch> probe(Range range);
-    // What a write there may write to the storage.
-    Access footprint(const Access& access) const;
+    Reserved reserve(const Access& access);
+    Task<Status> await_reserve(Access access);
+    void forget_promises();
 
     // flash_upkeep.cpp
     Task<Nanos> keep_up();
@@ -73,6 +74,8 @@ private:
         return onto_ != nullptr && onto_->state() != FlashLink::State::clear ? onto_ : nullptr;
     }
     Range grains_of(Range range) const;
+    Access footprint(const Access& access) const;
+    Mirror* vital_storage() const;
     static Task<Holder> find_holder(FlashLink* link, FlashCopy* root, Range range);
 
     // flash_giving.cpp. Each needs the range locked.
@@ -83,7 +86,7 @@ private:
     Task<Status> fill(FlashLink& link, Range range, Cause& cause);
     Task<Status> copy(Mirror& from, Mirror& to, Range range, Cause& cause);
     enum class Verdict : uint8_t { retry, give_up, stop_target };
-    Task<Verdict> judge(Status status, const Cause& cause);
+    Task<Verdict> judge(const FlashLink& link, Status status, const Cause& cause);
     Task<Status> break_link(FlashLink& link, Status why);
 
     // flash_upkeep.cpp

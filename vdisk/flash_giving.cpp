@@ -16,7 +16,8 @@ constexpr Nanos space_patience = 30 * second;
 
 }  // namespace
 
-Task<FlashCopy::Verdict> FlashCopy::judge(Status status, const Cause& cause) {
+Task<FlashCopy::Verdict> FlashCopy::judge(const FlashLink& link, Status status, const Cause& cause) {
+    if (link.plan.vital && link.is_live()) co_return Verdict::give_up;
     if (status != Status::offline && status != Status::space_pending) co_return Verdict::stop_target;
     if (cause.writer == nullptr || !cause.writer->online() || !grounds_.steward.has_lease())
         co_return Verdict::give_up;
@@ -44,7 +45,7 @@ Task<Status> FlashCopy::note_change(FlashLink& link, Range range, Cause& cause) 
         if (status == Status::ok && !(noted.is_set && noted.end == range.end))
             status = co_await link.bitmap().set(Row::changed, range);
         if (status == Status::ok) break;
-        const Verdict verdict = co_await judge(status, cause);
+        const Verdict verdict = co_await judge(link, status, cause);
         if (verdict == Verdict::give_up) co_return status;
         if (verdict == Verdict::stop_target) co_return co_await break_link(link, status);
     }
@@ -74,7 +75,7 @@ Task<Status> FlashCopy::protect(FlashLink& link, Range range, Cause& cause) {
             if (!had.is_set) status = co_await protect_all(link.children, {range.begin, had.end}, cause);
             range.begin = had.end;
         } else {
-            const Verdict verdict = co_await judge(status, cause);
+            const Verdict verdict = co_await judge(link, status, cause);
             if (verdict == Verdict::retry) continue;
             if (verdict == Verdict::give_up) co_return status;
             if (!is_live) co_return co_await abandon_descendants(link, range);

@@ -93,7 +93,7 @@ Task<Nanos> FlashCopy::copy_next(FlashLink& link) {
         cursor = step.end;
         co_return pace.pause_after(cause.copied_sectors);
     }
-    const Verdict verdict = co_await judge(step.status, cause);
+    const Verdict verdict = co_await judge(link, step.status, cause);
     if (verdict == Verdict::stop_target) co_await break_link(link, step.status);
     co_return retry_pause;
 }
@@ -146,6 +146,7 @@ Task<Nanos> FlashCopy::wipe_next(FlashLink& link) {
         cursor = step.status == Status::ok ? step.end : plan_.sectors;
         co_return 0;
     }
+    if (link.plan.vital && is_junk) storage_.forget_promises(everything);
     link.progress.is_clean = true;
     ledger_.on_decision();
     co_return until_stirred;

@@ -17,8 +17,8 @@ void pair_words(PagedMap::Payload payload, uint64_t page, Bits& bits, Visit visi
 
 }  // namespace
 
-IntentLog::Log::Log(Grounds& grounds, uint64_t vdisk, const CopyPlan& copy)
-    : area(grounds, vdisk, copy.log, log_pages), is_first(copy.log_is_first) {}
+IntentLog::Log::Log(Grounds& grounds, uint64_t vdisk, const Shape::Place& place, uint64_t pages)
+    : area(grounds, vdisk, place.placement, pages), is_first(place.is_first) {}
 
 IntentLog::IntentLog(Grounds& grounds, Ledger& ledger, uint64_t vdisk, std::function<bool()> can_serve)
     : grounds_(grounds),
@@ -33,34 +33,35 @@ bool IntentLog::is_valid(const Log& log, const Marks& marks) {
 
 Range IntentLog::all_pages() const { return {0, divide_up(region_count(), log_page_regions)}; }
 
-void IntentLog::reshape(const Plan& plan, const Locator& locate) {
+void IntentLog::reshape(const Shape& shape, const Locator& locate) {
     std::list<Log> old = std::exchange(logs_, {});
-    for (const CopyPlan& copy : plan.copies) {
+    for (const Shape::Place& place : shape.places) {
         const auto known =
-            std::ranges::find(old, copy.log.stamp, [](const Log& log) { return log.area.stamp(); });
+            std::ranges::find(old, place.placement.stamp, [](const Log& log) { return log.area.stamp(); });
         if (known != old.end()) {
             logs_.splice(logs_.end(), old, known);
         } else {
-            Log& log = logs_.emplace_back(grounds_, vdisk_, copy);
+            Log& log = logs_.emplace_back(grounds_, vdisk_, place,
+                                          change_log_pages(shape.sectors, shape.region_sectors));
             log.is_kept = is_valid(log, ledger_.marks());
             logged_.clear();
         }
-        logs_.back().area.assign(copy.log, locate);
+        logs_.back().area.assign(place.placement, locate);
     }
     // A copy that is shrinking may differ beyond the new end until it is trimmed, which every copy is.
-    if (plan.sectors != sectors_ || plan.region_sectors != region_sectors_) resize(plan);
+    if (shape.sectors != sectors_ || shape.region_sectors != region_sectors_) resize(shape);
 }
 
-void IntentLog::resize(const Plan& plan) {
+void IntentLog::resize(const Shape& shape) {
     const Bits old = std::exchange(differs_, {});
-    const uint64_t old_size = std::exchange(region_sectors_, plan.region_sectors);
-    const uint64_t kept = std::min(std::exchange(sectors_, plan.sectors), plan.sectors);
-    logged_ = touched_ = {};
-    for (Bits* bits : {&differs_, &logged_, &touched_}) bits->resize(region_count());
+    const uint64_t old_size = std::exchange(region_sectors_, shape.region_sectors);
+    const uint64_t kept = std::min(std::exchange(sectors_, shape.sectors), shape.sectors);
+    logged_ = {};
+    for (Bits* bits : {&differs_, &logged_}) bits->resize(region_count());
     for (uint64_t sector = 0; sector < kept; sector += old_size)
         if (old.has(sector / old_size)) note_difference({sector, std::min(kept, sector + old_size)});
-    wanted_ = differs_;
-    is_unstored_ = true;
+    wanted_ = touched_ = differs_;
+    unstored_.clear();
 }
 
 Task<Status> IntentLog::read(Log& log, Bits& bits) {
@@ -90,14 +91,17 @@ Task<Status> IntentLog::load() {
     if (!can_serve_()) co_return Status::offline;
     const Status status = co_await invalidate_lapsed();
     if (status != Status::ok) co_return status;
-    differs_ = wanted_ = logged_ = found;
-    is_unstored_ = false;
+    differs_ = wanted_ = logged_ = touched_ = found;
     loaded_ = true;
     co_return Status::ok;
 }
 
 uint64_t IntentLog::next_difference(Range range) const {
     return std::clamp(differs_.find(regions_in(range), true) * region_sectors_, range.begin, range.end);
+}
+
+uint64_t IntentLog::next_agreement(Range range) const {
+    return std::clamp(differs_.find(regions_in(range), false) * region_sectors_, range.begin, range.end);
 }
 
 uint64_t IntentLog::differing_sectors(Range range) const {
@@ -161,26 +165,36 @@ Task<Status> IntentLog::invalidate_lapsed() {
     co_return stored ? Status::ok : Status::offline;
 }
 
-bool IntentLog::is_tidy() const {
-    return !is_unstored_ && wanted_.words() == differs_.words() && std::ranges::all_of(logs_, &Log::is_kept);
+bool IntentLog::is_stored() const { return unstored_.empty() && std::ranges::all_of(logs_, &Log::is_kept); }
+
+void IntentLog::want(size_t index, uint64_t word) {
+    if (std::exchange(wanted_.words()[index], word) != word) unstored_.insert(index / page_words);
+    logged_.words()[index] &= word;
 }
 
 void IntentLog::select_for_tidying() {
-    for (size_t i = 0; i < wanted_.words().size(); ++i) {
-        const uint64_t word = differs_.words()[i] | touched_.words()[i];
-        is_unstored_ = is_unstored_ || word != wanted_.words()[i];
-        wanted_.words()[i] = word;
-        logged_.words()[i] &= word;
-    }
+    for (size_t i = 0; i < wanted_.words().size(); ++i) want(i, differs_.words()[i] | touched_.words()[i]);
     touched_.clear();
+}
+
+void IntentLog::end_round(Range range) {
+    const Bits before = differs_;
+    note_agreement(range);
+    for (size_t i = 0; i < wanted_.words().size(); ++i) {
+        differs_.words()[i] |= before.words()[i] & touched_.words()[i];
+        want(i, wanted_.words()[i] & differs_.words()[i]);
+    }
 }
 
 Task<> IntentLog::tidy() {
     Status status = Status::ok;
-    if (is_unstored_) status = co_await write_all(all_pages());
+    // A bit that stays set only costs a comparison.
+    while (status == Status::ok && !unstored_.empty()) {
+        const uint64_t page = unstored_.extract(unstored_.begin()).value();
+        status = co_await write_all({page, page + 1});
+    }
     if (status == Status::ok) status = co_await invalidate_lapsed();
     if (status != Status::ok) co_return;
-    is_unstored_ = false;
     for (Log& log : logs_) {
         // One that is still marked valid may have a writer waiting to see it marked otherwise.
         if (log.is_kept || !log.area.online() || is_valid(log, ledger_.marks())) continue;

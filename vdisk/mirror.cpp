@@ -49,7 +49,9 @@ void Mirror::reshape() {
         return log_.reset();
     }
     if (!log_) log_.emplace(grounds_, ledger_, plan_.serial, [this] { return online(); });
-    log_->reshape(plan_, locate_);
+    IntentLog::Shape shape{plan_.sectors, plan_.region_sectors};
+    for (const CopyPlan& copy : plan_.copies) shape.places.push_back({copy.log, copy.log_is_first});
+    log_->reshape(shape, locate_);
     cursor_ = std::min(cursor_, plan_.sectors);
 }
 

@@ -25,6 +25,7 @@ std::vector<Placement> Plan::holdings() const {
     };
     for (const CopyPlan& copy : copies) add(copy);
     for (const Shed& each : shed) add(each.what);
+    if (!replica.log.empty()) all.push_back(replica.log);
     if (move.id != 0) {
         Placement& destination = all.emplace_back();
         (move.chunks ? destination.map_chunks : destination.extents).push_back({{move.to}, move.count});

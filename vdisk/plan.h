@@ -73,6 +73,40 @@ struct Move {
     bool cancelled = false;
 };
 
+// This side of a remote copy relationship. The two systems share no configuration: data moves only while one
+// side is a running primary and the other a secondary.
+struct Replica {
+    enum class Role : uint8_t { idle, primary, secondary };
+
+    bool operator==(const Replica&) const = default;
+    explicit operator bool() const { return key != 0; }
+    // A secondary that was opened in the middle of an update is being put back to its last consistent image.
+    bool is_rolling_back() const { return role == Role::idle && frozen; }
+
+    // These three are the same on both sides. Keys are random, with their top bit set so that none is a
+    // serial.
+    uint64_t key = 0;            // 0 if the vdisk is in no relationship.
+    uint64_t set = 0;            // Its consistency group's key, or else its own.
+    uint32_t cycle_seconds = 0;  // 0 if it is synchronous.
+    uint64_t partner = 0;        // The other system's id.
+    Role role = Role::idle;
+    bool running = false;
+    bool yielding = false;    // The primary takes no more writes, as it is about to become the secondary.
+    bool consistent = false;  // The secondary has an image of the primary at one instant,
+    int64_t freeze_time = 0;  // which is no earlier than this, in milliseconds since 1970.
+    uint64_t change_vdisk = 0;
+    bool owns_change_vdisk = false;  // That goes with the relationship.
+    uint64_t snapshot_map = 0;       // Onto the change volume,
+    uint64_t restore_map = 0;        // and back.
+
+    bool frozen = false;  // The change volume has the secondary's consistent image, or the primary's cycle.
+    uint64_t ticket = 0;  // Of the last `RemoteRequest` that was granted.
+    bool removing = false;
+    Placement log;  // Of the regions that have been written since both sides last agreed.
+    uint64_t region_sectors = 0;
+    bool log_is_first = false;
+};
+
 struct Plan {
     bool operator==(const Plan&) const = default;
     const CopyPlan* find_copy(uint64_t id) const;
@@ -82,7 +116,7 @@ struct Plan {
     // It is shrinking, and its copies still have their old size.
     bool is_trimming() const { return copies.front().placement.sectors > sectors; }
     // Nothing is under way that needs its marks, so another I/O group could have it.
-    bool is_simple() const { return copies.size() == 1 && !is_migrating() && !is_trimming(); }
+    bool is_simple() const { return copies.size() == 1 && !replica && !is_migrating() && !is_trimming(); }
     // All the space that it holds, but for its mappings' bitmaps.
     std::vector<Placement> holdings() const;
     // Those and the mdisks of images, in order.
@@ -100,6 +134,7 @@ struct Plan {
     std::vector<Evacuation> evacuations;
     Move move;
     std::vector<Shed> shed;
+    Replica replica;
     bool incomplete = false;  // It is the target of a FlashCopy that stopped, and is offline.
     bool retired = false;     // It has been removed, and keeps its space until its group has let go.
 };
@@ -124,6 +159,8 @@ struct FlashPlan {
     bool incremental = false;
     bool autodelete = false;
     Placement bitmap;
+    bool controlled = false;  // It is a replica's, and users may only list it.
+    bool vital = false;       // It never stops by itself: a write that it cannot keep up with fails.
 
     Phase phase = Phase::idle;
     bool prepared = false;      // Its vdisks write through.

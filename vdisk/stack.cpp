@@ -12,6 +12,7 @@ Plan shape_of(Plan plan) {
     plan.migration_paused = false;
     plan.evacuations.clear();
     plan.shed.clear();
+    plan.replica = {.log = plan.replica.log};
     for (CopyPlan& copy : plan.copies) {
         copy.in_sync = true;
         if (!copy.placement.thin) continue;
@@ -59,6 +60,8 @@ Locator Stack::locator() {
 
 void Stack::set_traits(const Plan& latest) {
     traits_ = {latest.sectors, ManagedDisk::atomic_sectors_for(latest.block_bytes)};
+    // Its change volume may lack space.
+    traits_.is_sparse = latest.replica.role == Replica::Role::secondary;
     for (const CopyPlan& copy : latest.copies) {
         const Thin& thin = copy.placement.thin;
         traits_.is_sparse = traits_.is_sparse || thin;
@@ -96,6 +99,7 @@ bool Stack::is_idle() const {
 }
 
 void Stack::reshape() {
+    const bool is_same_replica = plan_.replica.key == grounds_.catalog.plan(serial_).replica.key;
     plan_ = grounds_.catalog.plan(serial_);
     if (std::exchange(is_outdated_, false)) layers_ = std::make_unique<Layers>(*this);
     std::optional<Relocator>& relocator = layers_->relocator;
@@ -105,12 +109,19 @@ void Stack::reshape() {
     layers_->is_trimmed = false;
     mirror().reshape();
     flash().reshape(locator());
+    std::optional<IntentLog>& changes = layers_->changes;
+    if (!is_same_replica) changes.reset();
+    if (!plan_.replica) return;
+    if (!changes) changes.emplace(grounds_, ledger_, serial_, [this] { return mirror().online(); });
+    changes->reshape(
+        {plan_.sectors, plan_.replica.region_sectors, {{plan_.replica.log, plan_.replica.log_is_first}}},
+        locator());
 }
 
 void Stack::wire(const FlashCopy::Lookup& lookup, std::shared_ptr<FlashGraph> graph) {
     flash().wire(lookup, std::move(graph));
     ties_.clear();
-    ledger_.subjects = {plan_.move.id};
+    ledger_.subjects = {plan_.move.id, plan_.replica.log.stamp};
     for (const CopyPlan& copy : plan_.copies) ledger_.subjects.insert({copy.id, copy.log.stamp});
     for (const FlashPlan* flash : grounds_.catalog.flashes_at(serial_)) {
         ledger_.subjects.insert({flash->run, flash->previous_run});
@@ -131,6 +142,7 @@ void Stack::review() {
     review_preparation();
     chores_.stir();
     estate_.note_findings(serial_, true);
+    estate_.on_review_(serial_);
 }
 
 void Stack::announce_change() {
@@ -154,6 +166,7 @@ void Stack::activate() {
 void Stack::deactivate(Callback done) {
     chores_.set_enabled(false);
     review_preparation();
+    estate_.on_review_(serial_);
     deactivated_ = done;
     check_rest();
 }
@@ -169,6 +182,7 @@ void Stack::yield() {
     ledger_.close();
     is_outdated_ = true;
     failed_starts_ = 0;
+    estate_.on_review_(serial_);
     estate_.close(serial_);
     estate_.rework_soon();
 }
@@ -184,12 +198,15 @@ std::optional<Findings> Stack::findings() {
     found.revision = plan_.revision;
     found.cleaned = flash().cleaned();
     found.trimmed = layers_->is_trimmed;
+    if (is_active()) found.remote = request_;
+    const bool replica_is_due =
+        found.remote.kind != RemoteRequest::Kind::none || grounds_.catalog.has_untidy_replica(serial_);
     const std::optional<Relocator>& relocator = layers_->relocator;
     if (relocator && (plan_.move.cancelled || relocator->has_given_up()))
         found.abandoned_move = plan_.move.id;
     const bool move_is_due =
         relocator ? relocator->is_switched() || found.abandoned_move != 0 : !plan_.evacuations.empty();
-    if (found.wishes.empty() && plan_.shed.empty() && !move_is_due && !found.trimmed &&
+    if (found.wishes.empty() && plan_.shed.empty() && !move_is_due && !replica_is_due && !found.trimmed &&
         !mirror().contradicts_plan() && !flash().contradicts_plans())
         return std::nullopt;
 
@@ -230,13 +247,12 @@ Stack::Pass::~Pass() {
 Reserved Stack::reserve(uint64_t sector, uint64_t sectors, PageSpan data) {
     if (closed_ || !ledger_.is_open() || sector + sectors > plan_.sectors) return Reserved::must_wait;
     if (flash().is_dead()) return Reserved::must_wait;
-    return mirror().reserve(
-        flash().footprint(Access::of(Operation::reserve, {sector, sector + sectors}, data)));
+    return flash().reserve(Access::of(Operation::reserve, {sector, sector + sectors}, data));
 }
 
 void Stack::submit(BlockIo& io) {
     if (io.operation != Operation::flush) return grounds_.errands.spawn(serve(io));
-    mirror().forget_promises(everything);
+    flash().forget_promises();
     io.complete(grounds_.shard.run_queue(), Status::ok);
 }
 
@@ -258,14 +274,45 @@ Task<> Stack::serve(BlockIo& io) {
         io.mapped = mapped.is_set;
         if (status == Status::ok) io.sectors = mapped.end - io.sector;
     } else if (status == Status::ok && !access.empty()) {
-        status = co_await dispatch(access);
+        const bool changes = io.operation != Operation::read && io.operation != Operation::reserve;
+        if (changes && layers_->changes) status = co_await note_change(access);
+        if (status == Status::ok) status = co_await dispatch(access);
         if (status == Status::ok && io.operation == Operation::unmap) mirror().forget_promises(access);
     }
     io.complete(grounds_.shard.run_queue(), status);
 }
 
+Task<Status> Stack::note_change(Range range) {
+    IntentLog& log = *layers_->changes;
+    Status status = Status::ok;
+    if (!log.is_loaded()) status = co_await log.load();
+    if (status != Status::ok) co_return status;
+    log.note_difference(range);
+    if (log.touch(range)) co_return Status::ok;
+    status = co_await log.record(range);
+    if (!log.is_stored()) chores_.stir();
+    co_return status;
+}
+
+Task<Status> Stack::visit_changes(CallbackOf<IntentLog&> visit) {
+    Pass pass(*this);
+    co_await pass.enter();
+    if (!is_active() || !layers_->changes) co_return Status::offline;
+    IntentLog& log = *layers_->changes;
+    Status status = Status::ok;
+    if (!log.is_loaded()) status = co_await log.load();
+    if (status == Status::ok) visit(log);
+    if (!log.is_stored()) chores_.stir();
+    co_return status;
+}
+
+void Stack::request(const RemoteRequest& request) {
+    request_ = request;
+    if (request.kind != RemoteRequest::Kind::none) estate_.note_findings(serial_, true);
+}
+
 Task<Status> Stack::dispatch(Access access) {
-    if (access.operation == Operation::reserve) return mirror().await_reserve(flash().footprint(access));
+    if (access.operation == Operation::reserve) return flash().await_reserve(access);
     BlockDevice* device = mirror().sole_device();
     if (device != nullptr && !flash().has_mappings() && !plan_.incomplete) return perform(*device, access);
     if (access.operation == Operation::read) return flash().read(access);

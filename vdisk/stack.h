@@ -34,6 +34,14 @@ public:
     std::optional<Findings> findings();
     Facts facts();
 
+    // For remote copy.
+    bool is_active() const { return chores_.is_enabled(); }
+    Task<Status> drain() { return ask_cache(&Steward::drain, serial_); }
+    // Shows it the log of what has been written, from under the cache.
+    Task<Status> visit_changes(CallbackOf<IntentLog&> visit);
+    // It is among the findings until it is replaced.
+    void request(const RemoteRequest& request);
+
     void submit(BlockIo& io) override;
     uint64_t sectors() const override { return traits_.sectors; }
     bool online() const override;
@@ -57,6 +65,7 @@ private:
         std::optional<Relocator> relocator;
         Mirror mirror;
         FlashCopy flash;
+        std::optional<IntentLog> changes;  // Of a replica.
         bool is_trimmed = false;
     };
 
@@ -88,6 +97,7 @@ private:
     void announce_change();
     void check_rest();
     Task<> serve(BlockIo& io);
+    Task<Status> note_change(Range range);
     Task<Status> dispatch(Access access);
 
     // stack_chores.cpp
@@ -95,6 +105,7 @@ private:
     template <class Step>
     Task<Nanos> inside(Step step);
     Task<Nanos> move_extents();
+    Task<Nanos> tidy_changes();
     Task<Nanos> drain_for_plans();
     Task<Nanos> drop_copy();
     Task<Nanos> trim();
@@ -125,6 +136,7 @@ private:
     bool is_prepared_ = false;  // As the cache was told.
     uint32_t starts_ = 0;       // That need it to write through.
     uint32_t failed_starts_ = 0;
+    RemoteRequest request_;
 };
 
 }  // namespace svc::vdisk

@@ -20,6 +20,7 @@ void Stack::add_chores() {
     chores_.add([this] { return inside([this] { return flash().keep_up(); }); });
     chores_.add([this] { return inside([this] { return flash().survey(); }); });
     chores_.add([this] { return inside([this] { return move_extents(); }); });
+    chores_.add([this] { return inside([this] { return tidy_changes(); }); });
     chores_.add([this] { return drain_for_plans(); });
     chores_.add([this] { return plan_.is_trimming() && mirror().droppable() == 0 ? trim() : drop_copy(); });
     chores_.add([this] { return start_flashes(); });
@@ -32,6 +33,13 @@ Task<Nanos> Stack::move_extents() {
         co_await relocator->step(Pace(grounds_.shard, plan_.migration_paused ? 0 : plan_.migration_rate));
     if (relocator->has_given_up()) estate_.note_findings(serial_, false);
     co_return pause;
+}
+
+Task<Nanos> Stack::tidy_changes() {
+    std::optional<IntentLog>& log = layers_->changes;
+    if (!log || !log->is_loaded() || log->is_stored()) co_return until_stirred;
+    co_await log->tidy();
+    co_return log->is_stored() ? 0 : retry_pause;
 }
 
 Task<Status> Stack::ask_cache(void (Steward::*call)(uint64_t, Steward::Done), uint64_t vdisk) {

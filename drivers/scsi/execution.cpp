@@ -310,6 +310,7 @@ void Execution::finish_io() {
 
 Sense Execution::sense_of_io() const {
     if (io_.status == Status::no_space) return sense::space_allocation_failed;
+    if (io_.status == Status::write_protected) return sense::write_protected;
     if (io_.status == Status::space_pending) return sense::space_allocation_in_progress;
     // Any other sense would be taken for news of the LUN that the copy was sent to.
     if (copying_) return sense::third_party_device_failure;

@@ -51,6 +51,7 @@ inline constexpr Sense inline_data_length_exceeded{0x5, 0x260b};
 inline constexpr Sense invalid_message{0x5, 0x4900};
 inline constexpr Sense insufficient_resources{0x5, 0x5503};
 inline constexpr Sense insufficient_registration_resources{0x5, 0x5504};
+inline constexpr Sense write_protected{0x7, 0x2700};
 inline constexpr Sense software_write_protected{0x7, 0x2702};
 inline constexpr Sense space_allocation_failed{0x7, 0x2707};
 inline constexpr Sense copy_aborted{0xa, 0x0000};
