@@ -28,6 +28,7 @@ public:
     GroupCustodian(const Surroundings& surroundings, const Settings& settings, group::States stored);
 
     group::Member& member() { return *member_; }
+    fabric::PartnerLink& link() { return link_; }
     void start();
     // Nothing if the cluster has no such node.
     void set_partner(std::optional<SocketAddress> address);
