@@ -65,7 +65,7 @@ class Site:
         return int(self.show(f"lsmdiskgrp -bytes {pool}")["free_capacity"])
 
     def wait_for_map(self, name: str, status: str) -> None:
-        wait_until(lambda: self.show(f"lsfcmap {name}")["status"] == status, f"{name} to be {status}")
+        wait_until(lambda: str(self.show(f"lsfcmap {name}")["status"]) == status, f"{name} to be {status}")
 
     def wait_for_work(self) -> None:
         wait_until(lambda: not self.show("lsprogress"), "the background work to end")
@@ -99,15 +99,15 @@ class Vdisk:
         return self.site.node.vdisk(self.name)
 
     def copies(self, *fields: str) -> list[tuple[str, ...]]:
-        rows = sorted(self.site.show(f"lsvdiskcopy {self.name}"), key=lambda row: row["copy_id"])
-        return [tuple(row[field] for field in fields) for row in rows]
+        return [tuple(row[field] for field in fields) for row in self.site.show(f"lsvdiskcopy {self.name}")]
 
     def extents(self) -> dict[str, int]:
         return {row["mdisk_name"]: int(row["number_extents"]) for row in self.site.show(f"lsvdiskextent {self.name}")}
 
     def connect(self) -> Disk:
-        cluster = self.site.cluster
-        return Multipath(cluster.paths(), self.lun) if cluster else self.site.node.login(self.lun)
+        if self.site.cluster:
+            return Multipath(self.site.cluster.paths(), self.lun)
+        return self.site.node.login(self.lun)
 
     def fill(self) -> None:
         self.write(0, self.oracle.sectors * SECTOR // MIB)
