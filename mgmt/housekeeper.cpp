@@ -1,7 +1,6 @@
 #include "mgmt/housekeeper.h"
 
 #include "core/log.h"
-#include "mgmt/commands/flashcopy.h"
 #include "mgmt/commands/mdisks.h"
 #include "mgmt/drafting.h"
 
@@ -106,7 +105,6 @@ void Housekeeper::do_round() {
             return;
         }
         for (uint32_t io_group = 0; io_group < group::max_groups; ++io_group) release_orphans(job, io_group);
-        retire_discarded_snapshots(job);
         release_idle_mdisks(job);
     });
 }

@@ -1,5 +1,6 @@
 #include "mgmt/plan_keeper.h"
 
+#include "mgmt/commands/flashcopy.h"
 #include "mgmt/commands/mdisks.h"
 #include "mgmt/drafting.h"
 #include "mgmt/events.h"
@@ -41,6 +42,7 @@ void PlanKeeper::do_round() {
     }
     if (findings_due_) node_.with_job([this](Job& job) { answer_findings(job); });
     node_.with_job([this](Job& job) { remove_emptied_mdisks(job); });
+    node_.with_job(retire_discarded_snapshots);
 }
 
 // The findings are taken under the cluster's lock and a valid lease. So this node is the owner after the last

@@ -11,6 +11,8 @@ namespace {
 using vdisk::CopyPlan;
 using vdisk::Draft;
 
+constexpr std::chrono::seconds news_patience{10};
+
 Reply addvdiskcopy(Job& job, const Arguments& arguments) {
     const Vdisk vdisk = job.take(job.config.vdisks.named(arguments.object()));
     const vdisk::Thin thin = thin_from(arguments, vdisk.bytes());
@@ -45,24 +47,29 @@ void check_in_sync(const Vdisk& vdisk, const VdiskFacts& facts, const CopyPlan& 
                       copy.number, vdisk.name, state.in_sync ? "offline" : "not in sync");
 }
 
+// It hears late of the opposite too, and what lsvdiskcopy has shown in sync must not be refused.
+void await_news_of_sync(Job& job, uint64_t serial) {
+    const auto has_heard = [&] {
+        const Vdisk* vdisk = job.config.vdisks.find(serial);
+        return vdisk == nullptr || std::ranges::all_of(listed_copies(*vdisk), &CopyPlan::in_sync);
+    };
+    if (!has_heard()) job.await(has_heard, news_patience);
+}
+
 // With an heir, the copy becomes that vdisk.
 void dismiss(Job& job, const Vdisk& taken, uint64_t copy, const Object* heir) {
     const auto steps = [&](Draft& draft) {
         heir != nullptr ? draft.split_copy(taken.serial, copy, heir->serial)
                         : draft.drop_copy(taken.serial, copy);
     };
-    Drafting(job).rehearse(steps);
     const VdiskFacts facts = facts_of(job, {taken.serial})[taken.serial];
+    if (std::ranges::count(facts.layers.copies, true, &vdisk::CopyFacts::in_sync) > 1)
+        await_news_of_sync(job, taken.serial);
     Vdisk vdisk = take_again(job, taken);
+    Drafting(job).rehearse(steps);
     for (const CopyPlan& each : vdisk.plan.copies)
         if (each.id != copy || heir != nullptr) check_in_sync(vdisk, facts, each);
-    if (heir != nullptr) {
-        if (const auto failure = drain(job, taken))
-            throw Error("The cache of {} cannot be drained ({}), so nothing was split off", taken.name,
-                        *failure);
-        vdisk = take_again(job, taken);
-        vdisk.heirs.push_back(*heir);
-    }
+    if (heir != nullptr) vdisk.heirs.push_back(*heir);
     Drafting drafting(job);
     drafting.put(vdisk);
     drafting.commit(steps);
@@ -294,9 +301,7 @@ Subject mirror_commands() {
           {"VDISK"},
           rmvdiskcopy},
          {"splitvdiskcopy",
-          "Turn one of two copies into a vdisk of its own. It has every write that was acknowledged before "
-          "the "
-          "command; for a single instant of a busy vdisk, use FlashCopy.",
+          "Turn one of two copies into a vdisk of its own, as it is at one instant during the command.",
           Role::administrator,
           {which, {"name", "NAME", "By default `vdisk` and a number."}},
           {"VDISK"},

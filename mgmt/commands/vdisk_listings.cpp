@@ -9,7 +9,14 @@ namespace svc::mgmt {
 namespace {
 
 struct VdiskView {
-    std::string_view status() const { return facts.online ? "online" : "offline"; }
+    std::string_view status() const {
+        if (!facts.online) return "offline";
+        const auto is_online = [this](const vdisk::CopyPlan* copy) {
+            return copy_facts(facts, *copy).online;
+        };
+        const std::vector<const vdisk::CopyPlan*> copies = listed_copies(*vdisk);
+        return copies.size() == 1 || std::ranges::all_of(copies, is_online) ? "online" : "degraded";
+    }
     std::string_view fast_write_state() const {
         if (vdisk->corrupt) return "corrupt";
         if (facts.serial == 0) return vdisk->may_be_dirty() && !group_drained ? "not_empty" : "empty";
@@ -178,7 +185,7 @@ std::vector<Command> vdisk_listings() {
         {"lsvdisk",
          "List vdisks, or show one and then its copies. One that no node serves is `offline`, and "
          "`not_empty` "
-         "unless its group is known to have drained.",
+         "unless its group is known to have drained. One with an offline copy is `degraded`.",
          Role::monitor,
          {},
          {"VDISK", Need::optional},

@@ -64,12 +64,27 @@ def verify_over_srp() -> None:
         written, verified = (job[side]["io_bytes"] // MIB for side in ("write", "read"))
         show(fio, f"wrote {written} MiB in {job['write']['total_ios']} commands, verified {verified} MiB")
 
+        heading("Taking a snapshot, and then wiping the vdisk")
+        svcctl(node, "mksnapshot -name before vdisk0")
+        svcctl(node, "mkvdiskhostmap -host host0 before")
+        for command in f"blkdiscard --force {disk}", f"cmp --bytes=64M {disk} /dev/zero && echo all zeros":
+            show(command, guest.sh(command))
+
+        heading("Reading the data back from the snapshot")
+        guest.sh("srp_logout")
+        guest.srp_login(node)
+        fio = FIO.format(disk=guest.disk("ib_srp", 1)) + " --verify_only"
+        kept = json.loads(guest.sh(fio))["jobs"][0]["read"]["io_bytes"] // MIB
+        show(fio, f"verified {kept} MiB")
+        svcctl(node, "lsfcmapprogress")
+
         heading("Logging out and stopping the node, which drains its cache")
         guest.sh("srp_logout")
         node.stop()
         show("cat node.log", node.log())
         guest.check_kernel()
-    print(f"\nib_srp wrote {written} MiB to a cached, striped vdisk, and fio verified it. The scratch files are gone.")
+    print(f"\nib_srp wrote {written} MiB to a cached, striped vdisk, and fio verified it there and in a snapshot.")
+    print("The scratch files are gone.")
 
 
 def serve() -> None:
@@ -81,6 +96,7 @@ def serve() -> None:
         print(f"export PATH={shlex.quote(str(BIN))}:$PATH SVCCTL_SOCKET={shlex.quote(str(node.socket))}")
         print("svcctl help")
         print("svcctl lsvdisk")
+        print("svcctl mksnapshot -name monday vdisk0")
         print(f"iscsi-inq -i {HOST_IQN} {node.url()}")
         print(f"iscsi-perf -i {HOST_IQN} -t 5 {node.url()}", flush=True)
         signal.sigwait(stop_signals)
