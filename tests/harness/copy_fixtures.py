@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,8 @@ class Site:
         """Each command is refused with these words, and all of them together change nothing."""
         before = [self.show(listing) for listing in LISTINGS]
         for command, reason in refusals.items():
-            assert reason in self.node.refusal(command), command
+            given = self.node.refusal(command)
+            assert reason in given, f"{command}: {given}"
         assert [self.show(listing) for listing in LISTINGS] == before
 
     def make(self, name: str, mib: int = 4, pool: str = "pool0", options: str = "", fill: bool = True) -> "Vdisk":
@@ -131,12 +133,11 @@ class Vdisk:
             session.read(0, 1)
 
     @contextmanager
-    def load(self) -> Iterator[Workload]:
-        """Verified reads, writes and unmaps, from before the block until after it."""
+    def load(self, **weights: Any) -> Iterator[Workload]:
+        """Verified reads, writes and unmaps, from before the block until after it. `weights` change the mix."""
+        mix = replace(SMALL_COMMANDS, **weights)
         self._loads += 1
-        with Workload(
-            self.connect, self.oracle, seed=self._loads, threads=2, mix=SMALL_COMMANDS, think_seconds=0.002
-        ) as load:
+        with Workload(self.connect, self.oracle, seed=self._loads, threads=2, mix=mix, think_seconds=0.002) as load:
             load.wait_for(30)
             yield load
             if not load.errors_expected:

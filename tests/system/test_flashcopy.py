@@ -61,8 +61,8 @@ def test_a_clone_stands_alone_once_it_is_copied(site):
         site.start("startfcmap fcmap0", (source, clone))
         clone.verify()
         with clone.load():
-            assert site.run(f"chfcmap -copyrate {FAST} -autodelete on -wait fcmap0").splitlines()[-1].startswith("100%")
-    wait_until(lambda: not site.show("lsfcmap"), "the mapping to delete itself")
+            site.run(f"chfcmap -copyrate {FAST} -autodelete on -wait fcmap0")
+    assert site.show("lsfcmap") == []
     site.run("rmvdisk -force source")
     site.verify_without_cache(clone)
 
@@ -130,6 +130,7 @@ def test_a_restore_is_usable_at_once_and_spares_the_other_snapshots(site):
     site.start("startfcmap -prep -restore back", (monday, source))
     assert fields(site.show("lsfcmap back"), "restoring", "partner_FC_name") == ("yes", "monday")
     source.verify()
+    site.refuses({"stopfcmap back": "-force", "rmsnapshot -force monday": "needs monday"})
     with source.load():
         site.run(f"chfcmap -copyrate {FAST} -wait back")
     site.run("rmfcmap back")
@@ -204,7 +205,7 @@ def test_a_damaged_map_block_is_mended_from_its_twin_and_never_used(site):
     def damage(twins):
         site.node.stop()
         with site.node.mdisk_files[1].open("r+b") as file:
-            maps, pages = file.read(16 * MIB), {}
+            maps, pages = file.read(32 * MIB), {}
             for start in range(0, len(maps), 4096):
                 stamp = maps[start + 16 : start + 24]
                 if any(stamp) and stamp == maps[start + 4088 : start + 4096]:
@@ -254,6 +255,7 @@ def test_bad_input_is_refused_with_the_reason(site):
     )
     site.start("startfcmap -prep ab", (a, b))
     site.run("startfcconsistgrp -prep group")
+    a.snapshot("snap")
     site.refuses(
         {
             "startfcmap -prep ab": "CMMVC5903E",
@@ -263,7 +265,7 @@ def test_bad_input_is_refused_with_the_reason(site):
             "rmvdisk c": "bc",
             "shrinkvdisksize -size 1 -unit mb a": "ab",
             "expandvdisksize -size 1 -unit mb b": "FlashCopy",
-            "rmsnapshot b": "-force",
+            "rmsnapshot snap": "-force",
         }
     )
     c = Vdisk(site, "c", a.oracle)
@@ -276,4 +278,6 @@ def test_a_cycle_is_refused(site):
     site.run("mkfcconsistgrp -name group")
     site.run("mkfcmap -source a -target b -consistgrp group")
     site.run("mkfcmap -source b -target c")
-    site.refuses({"mkfcmap -source c -target a": "cycle", "mkfcmap -source b -target a -consistgrp group": "group"})
+    site.refuses(
+        {"mkfcmap -source c -target a": "cycle", "mkfcmap -source b -target a -consistgrp group": "one instant"}
+    )

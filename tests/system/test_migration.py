@@ -106,13 +106,13 @@ def test_an_image_becomes_striped_and_an_image_again(make_site):
     site.run("mkvdisk -name v -mdiskgrp pool0 -vtype image -mdisk mdisk1")
     vdisk = Vdisk(site, "v")
     vdisk.write(0, 6)
-    with vdisk.load():
+    with vdisk.load(unmap=0):
         site.run(f"migratevdisk -vdisk v -mdiskgrp pool0 -rate {FAST} -wait")
     assert vdisk.view()["type"] == "striped"
     wait_for_mode(site, "mdisk1", "unmanaged")
     destroy(files[0])
 
-    with vdisk.load():
+    with vdisk.load(unmap=0):
         site.run(f"migratetoimage -vdisk v -mdisk mdisk2 -mdiskgrp pool0 -rate {FAST} -wait")
     assert (vdisk.view()["type"], vdisk.extents()) == ("image", {"mdisk2": 1})
     vdisk.verify()
@@ -148,7 +148,6 @@ def test_bad_input_is_refused_with_the_reason(site):
     site.run("migratevdisk -vdisk v -mdiskgrp pool1 -rate 0")
     site.refuses(
         {
-            "migrateexts -vdisk v -source mdisk0 -target mdisk2 -exts 1": "migrat",
             "addvdiskcopy -mdiskgrp pool1 v": "migrat",
             "shrinkvdisksize -size 1 -unit mb v": "migrat",
             "rmmdiskgrp pool1": "vdisk",

@@ -33,14 +33,6 @@ def wait_for_copies(vdisk, *states):
 
 def test_hosts_do_not_notice_a_lost_array_and_only_what_changed_is_copied_back(arrays):
     site, cables, vdisk = arrays
-    with vdisk.load() as load:
-        cables[1][0].cut()
-        wait_for_copies(vdisk, ("online", "yes"), ("offline", "no"))
-        load.wait_for(50)
-        cables[1][0].mend()
-        wait_for_copies(vdisk, ("online", "yes"), ("online", "yes"))
-    site.node.restart()  # A clean stop leaves no region in doubt.
-
     cable, lun = cables[0]
     cable.cut()
     vdisk.write(3, 1)
@@ -50,7 +42,14 @@ def test_hosts_do_not_notice_a_lost_array_and_only_what_changed_is_copied_back(a
     cable.mend()
     wait_for_copies(vdisk, ("online", "yes"), ("online", "yes"))
     assert MIB <= cable.bytes_moved(WRITES, lun) - written < MIRROR_MIB * MIB / 4
-    cables[1][0].cut()
+    with vdisk.load() as load:
+        cables[1][0].cut()
+        wait_for_copies(vdisk, ("online", "yes"), ("offline", "no"))
+        vdisk.verify()
+        cables[1][0].mend()
+        wait_for_copies(vdisk, ("online", "yes"), ("online", "yes"))
+        cable.cut()
+        load.wait_for(50)
     vdisk.verify()
 
 
