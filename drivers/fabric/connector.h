@@ -39,6 +39,7 @@ public:
     ~Connector() { wait_cancel(loss_); }
 
     Channel& channel() { return channel_; }
+    Lobby* lobby() { return switchboard_.lobby(); }
     void set_receiver(Link::Receiver& receiver) { receiver_ = &receiver; }
     void set_partner(uint32_t node, const std::optional<SocketAddress>& address);
     void disconnect();

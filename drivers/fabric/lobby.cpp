@@ -10,6 +10,7 @@
 #include <string>
 
 #include "core/error.h"
+#include "drivers/fabric/tls_stream.h"
 
 namespace svc::fabric {
 namespace {
@@ -22,6 +23,13 @@ int option_of(int socket, int name) {
 }
 
 bool is_tcp(int socket) { return option_of(socket, SO_PROTOCOL) == IPPROTO_TCP; }
+
+uint16_t port_of(int socket) {
+    sockaddr_in6 local{};  // IPv4 has its port in the same place.
+    socklen_t size = sizeof local;
+    getsockname(socket, reinterpret_cast<sockaddr*>(&local), &size);
+    return ntohs(local.sin6_port);
+}
 
 // Moves `text` on to the number.
 template <class T>
@@ -36,6 +44,7 @@ bool read_field(std::string_view& text, std::string_view label, T& value, int ba
 
 Lobby::Lobby(Shard& shard, int epoll, Nanos patience)
     : shard_(shard),
+      epoll_(epoll),
       patience_(patience),
       listing_(open(fmt::format("/proc/self/fdinfo/{}", epoll).c_str(), O_RDONLY | O_CLOEXEC)),
       timer_(shard) {
@@ -53,8 +62,9 @@ std::vector<Lobby::Member> Lobby::members() const {
 
     std::vector<Member> found;
     std::string_view rest = text;
-    for (Member member{};
-         read_field(rest, "tfd:", member.descriptor, 10) && read_field(rest, "ino:", member.inode, 16);)
+    for (Member member{}; read_field(rest, "tfd:", member.descriptor, 10) &&
+                          read_field(rest, "data:", member.context, 16) &&
+                          read_field(rest, "ino:", member.inode, 16);)
         found.push_back(member);
     return found;
 }
@@ -67,11 +77,36 @@ void Lobby::admit(Member member) {
         // to.
         const int seconds = static_cast<int>(patience_ / second);
         setsockopt(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, &seconds, sizeof seconds);
+        port_ = port_of(socket);
         return;
     }
     fcntl(socket, F_SETFL, O_NONBLOCK);
     fcntl(socket, F_SETFD, FD_CLOEXEC);
+    if (take_site_ && is_from_site(socket) && pass_on(member)) return;
     callers_.push_back({member, shard_.now() + patience_});
+}
+
+bool Lobby::is_from_site(int socket) const {
+    char first = 0;
+    return port_of(socket) == port_ && recv(socket, &first, 1, MSG_PEEK) == 1 &&
+           first == Preamble::our_magic[0];
+}
+
+// The provider cannot be asked to let go of a socket, so one that has hung up takes its number and its place
+// in the epoll set. The provider then frees what it kept for the caller.
+bool Lobby::pass_on(Member member) {
+    FileDescriptor taken(fcntl(member.descriptor, F_DUPFD_CLOEXEC, 0));
+    std::array<int, 2> ends{};
+    if (!taken || socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()) != 0)
+        return false;
+    const FileDescriptor hung_up(ends[0]);
+    close(ends[1]);
+    epoll_ctl(epoll_, EPOLL_CTL_DEL, member.descriptor, nullptr);
+    const bool replaced = dup3(hung_up.get(), member.descriptor, O_CLOEXEC) >= 0;
+    epoll_event event{EPOLLIN, {.u64 = member.context}};
+    epoll_ctl(epoll_, EPOLL_CTL_ADD, member.descriptor, &event);
+    if (replaced) take_site_(std::move(taken));
+    return replaced;
 }
 
 void Lobby::inspect() {

@@ -26,6 +26,12 @@ void PartnerLink::set_partner(uint32_t node, std::optional<SocketAddress> addres
     parts_->connector.set_partner(node, address);
 }
 
+bool PartnerLink::share_port(std::function<void(FileDescriptor socket)> take) {
+    Lobby* lobby = parts_->connector.lobby();
+    if (lobby) lobby->pass_sites_to(std::move(take));
+    return lobby != nullptr;
+}
+
 void PartnerLink::set_receiver(Receiver& receiver) { parts_->connector.set_receiver(receiver); }
 
 WaitChannel& PartnerLink::room() { return parts_->connector.channel().room(); }

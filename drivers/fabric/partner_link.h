@@ -32,6 +32,10 @@ public:
     // of address, but not one of `node`.
     void set_partner(uint32_t node, std::optional<SocketAddress> address);
 
+    // Gives `take` the sockets of partner systems that call this port, or stops that if it is empty. False if
+    // the provider does not hold the TCP port.
+    bool share_port(std::function<void(FileDescriptor socket)> take);
+
     void set_receiver(Receiver& receiver) override;
     WaitChannel& room() override;
     void send(Topic topic, std::span<const std::byte> header, PageSpan data) override;

@@ -30,6 +30,8 @@ public:
     Switchboard(Reactor& reactor, Provider& provider, Owner& owner);
     ~Switchboard();
 
+    // Only the tcp provider has one.
+    Lobby* lobby() { return lobby_ ? &*lobby_ : nullptr; }
     // An endpoint that is only good for its connection data: what arrives on it is never read. Throws Error.
     Owned<fid_ep> open_deaf_endpoint(fi_info& route);
     // Accepts with `data`, and hangs up. The verbs provider leaks an id for each request that it rejects so.
