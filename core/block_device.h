@@ -37,7 +37,8 @@ enum class Operation : uint8_t {
     unmap,         // The range reads as zeros afterwards, and holds no space where that is possible.
     discard,       // A hint, below the grain map only: the range's contents no longer matter.
     query,         // Sets `mapped`, and cuts `sectors` to the leading part for which that holds.
-    reserve,       // As `BlockDevice::reserve`, but it waits. Only a sparse device is asked.
+    reserve,       // As `BlockDevice::reserve`, but it waits. Only a sparse device is asked. With `fua`,
+                   // the space is taken for good, so it outlasts a flush and a crash.
 };
 
 enum class Reserved : uint8_t {

@@ -76,7 +76,10 @@ void AtomicJournal::proceed() {
         ASSERT(io_->sectors <= options_.max_sectors);
         sector_ = io_->sector;
         data_ = io_->data;
-        return run(store_, Operation::write, page_sectors, data_, &AtomicJournal::write_record);
+        // A record that lacked space could be neither replayed nor dropped, and would block its range.
+        if (lower_.is_sparse())
+            return run(lower_, Operation::reserve, sector_, data_, &AtomicJournal::write_data);
+        return write_data();
     }
     workspaces_.give_back(*workspace_);
     turn_.sched_signal();
@@ -94,6 +97,7 @@ void AtomicJournal::end_turn(Status status) {
 void AtomicJournal::run(BlockDevice& device, Operation operation, uint64_t sector, PageSpan data, Step next) {
     next_ = next;
     workspace_->io.prepare(operation, sector, data.size / sector_bytes, data, [this] { on_step_done(); });
+    workspace_->io.fua = operation == Operation::reserve;
     device.submit(workspace_->io);
 }
 
@@ -101,7 +105,7 @@ void AtomicJournal::on_step_done() {
     const Status status = workspace_->io.status;
     if (status == Status::ok) return (this->*next_)();
     if (replaying_) return on_replay_failed(status);
-    doubtful_ = {io_->sector, io_->end()};
+    if (next_ != &AtomicJournal::write_data) doubtful_ = {io_->sector, io_->end()};
     end_turn(status);
 }
 
@@ -146,6 +150,10 @@ void AtomicJournal::check_data() {
 void AtomicJournal::give_up(const char* why) {
     shard_.events().raise(atomic_write_lost, {EventObject::Type::vdisk, options_.vdisk}, why);
     erase_record();
+}
+
+void AtomicJournal::write_data() {
+    run(store_, Operation::write, page_sectors, data_, &AtomicJournal::write_record);
 }
 
 void AtomicJournal::write_record() {

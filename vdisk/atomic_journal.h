@@ -57,6 +57,7 @@ private:
     void check_record();
     void check_data();
     void give_up(const char* why);
+    void write_data();
     void write_record();
     void write_in_place();
     void erase_record();

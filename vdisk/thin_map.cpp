@@ -88,6 +88,8 @@ Task<> ThinMap::serve(BlockIo& io) {
         status = co_await write(access);
     } else if (io.operation == Operation::unmap) {
         status = co_await unmap(access);
+    } else if (io.operation == Operation::reserve && io.fua) {
+        status = co_await occupy(access);
     } else if (io.operation == Operation::reserve) {
         status = co_await await_promise(access);
     } else if (io.operation == Operation::read) {
@@ -253,6 +255,33 @@ Reserved ThinMap::reserve(uint64_t sector, uint64_t sectors, PageSpan data) {
         if (has(filled, grains, grain)) index_.promise(grain);
     review_growth();
     return Reserved::made;
+}
+
+// Gives the grains that the write would fill a slot each, with zeros in it.
+Task<Status> ThinMap::occupy(Access access) {
+    const Range grains = grains_in(access);
+    const uint64_t filled = filled_grains(access);
+    const Nanos deadline = shard_.now() + patience;
+    Hold hold(lock_);
+    while (true) {
+        co_await hold.own(grains);
+        Status status = co_await settle(grains);
+        if (status != Status::ok) co_return status;
+        const uint64_t missing = shortfall(grains, filled);
+        if (missing == 0) break;
+        hold.release();
+        status = co_await await_room(missing, deadline);
+        if (status != Status::ok) co_return status;
+    }
+    Fork fork(shard_.run_queue());
+    for (uint64_t grain = grains.begin; grain < grains.end; ++grain) {
+        if (!has(filled, grains, grain) || index_.at(grain).slot != GrainIndex::absent) continue;
+        const Run run = take_slots(grain, 1);
+        index_.place(grain, run.slot);
+        fork.add(allocate(zeros(access, sectors_of(run)), run));
+    }
+    review_growth();
+    co_return co_await fork.join();
 }
 
 Task<Status> ThinMap::await_promise(Access access) {

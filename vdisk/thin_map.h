@@ -84,6 +84,7 @@ private:
     Task<Status> allocate(Access access, Run run);
     Task<Status> release(Run run);
     Task<Status> unmap(Access access);
+    Task<Status> occupy(Access access);
     Task<Status> await_promise(Access access);
 
     // thin_space.cpp

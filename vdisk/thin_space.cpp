@@ -65,6 +65,7 @@ std::optional<Wish> ThinMap::wish() const {
               .wanted = extent_count_,
               .ticket = ticket_};
     if (thin_.ceiling_id != 0) {
+        wish.wanted = thin_.ceiling;
         if (undrained_ceiling() == 0 && used <= slot_limit() && !slots_.any({slot_limit(), slot_count()}))
             wish.vacated = thin_.ceiling_id;
         if (wish.vacated != 0 || wish.needed > thin_.ceiling || !thin_.autoexpand) return wish;

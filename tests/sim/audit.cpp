@@ -22,8 +22,19 @@ bool is_stable_anywhere(Site& site, const Model& model, uint32_t sector, uint32_
     return found;
 }
 
+// It drops what it is given. Only its owner knows that as yet.
+bool is_a_stopped_target(Site& site, const VdiskRecord& vdisk) {
+    const auto knows = [&vdisk](const Machine& machine) {
+        if (!machine.up() || !machine.node->has_in_place(vdisk.serial)) return false;
+        const vdisk::FlashPlan* const link = machine.node->estate.catalog().link_onto(vdisk.serial);
+        const auto marks = vdisk::Marks::parse(machine.node->stored_marks(vdisk.serial));
+        return link != nullptr && marks->has(link->run, vdisk::mark::broken);
+    };
+    return site.management.is_incomplete(vdisk.serial) || std::ranges::any_of(site.machines, knows);
+}
+
 bool is_stable(Site& site, const VdiskRecord& vdisk, uint32_t sector, uint32_t write) {
-    if (sector >= vdisk.plan.sectors) return true;
+    if (sector >= vdisk.plan.sectors || is_a_stopped_target(site, vdisk)) return true;
     if (site.plan.layered) return is_stable_anywhere(site, site.oracle.of(vdisk.serial), sector, write);
     const uint64_t extent_sectors = site.plan.extent_sectors;
     uint64_t unit = sector / extent_sectors;

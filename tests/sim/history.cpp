@@ -155,7 +155,9 @@ void History::forgive(bool even_durable) {
     for (const uint32_t head : heads_) {
         Tick floor = 0;
         for (uint32_t at = head; at != 0; at = versions_[at].older)
-            if (stands(writes[versions_[at].write])) floor = std::max(floor, versions_[at].last_start);
+            if (const Write& write = writes[versions_[at].write];
+                stands(write) && write.acknowledged != never)
+                floor = std::max(floor, versions_[at].last_start);
         for (uint32_t at = head; at != 0; at = versions_[at].older) {
             Version& version = versions_[at];
             if (even_durable) version.superseded = false;

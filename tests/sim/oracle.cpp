@@ -75,7 +75,7 @@ void Oracle::check_overwrite(uint64_t vdisk, uint64_t old_word, uint64_t new_wor
     const std::optional<Stamp> before = Stamp::of(old_word);
     const std::optional<Stamp> now = Stamp::of(new_word);
     const Model& model = models_.at(vdisk);
-    if (!now) return;
+    if (!now || model.ever_moved) return;
     if (!model.lineage.contains(now->vdisk))
         fail("stray write: vdisk {}'s data landed in vdisk {}'s space", now->vdisk, vdisk);
     if (!before || before->vdisk != now->vdisk || before->sector != now->sector || pages_damaged ||

@@ -23,6 +23,7 @@ struct Model {
     bool ever_thin = false;
     bool ever_copied =
         false;  // A copier has had a hand in it, which may put back what a failed write replaced.
+    bool ever_moved = false;  // A move takes along what earlier owners left in an extent.
     bool may_be_incomplete = false;
     History sectors;
     // A cell for the key of each host's path, and one for whether the vdisk is reserved.

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "tests/sim/world.h"
+
 namespace svc::sim {
 
 void Instant::confirm(Tick by) {
@@ -31,7 +33,11 @@ bool Origin::could_be(uint32_t cell, uint32_t value) {
 }
 
 void Origin::learn(uint32_t cell, uint32_t value, Tick end) {
-    if (!instant_.confirmed) instant_.confirm(end);
+    if (!instant_.confirmed) {
+        say("a read of {} in sector {} shows that the copy from tick {} has started", describe_value(value),
+            cell, instant_.earliest);
+        instant_.confirm(end);
+    }
     if (settled_.emplace(cell, value).second && sources_.size() == 1)
         sources_[0]->observe_within(cell, value, instant_.earliest, instant_.latest);
 }

@@ -76,7 +76,8 @@ void Witness::on_update(const vdisk::Update& update) {
 
 void Witness::on_plan(const vdisk::Plan& old, const vdisk::Plan& plan) {
     Model& model = oracle_.of(plan.serial);
-    model.ever_copied |= plan.copies.size() > 1 || plan.move.id != 0;
+    model.ever_copied |= plan.copies.size() > 1;
+    model.ever_moved |= plan.move.id != 0;
     model.may_be_incomplete |= plan.incomplete;
     for (const CopyPlan& copy : plan.copies) {
         model.ever_thin |= static_cast<bool>(copy.placement.thin);
