@@ -11,6 +11,7 @@ A cable is one portal. All connections through it share its rate and its fate. E
 when it returns. The methods of `Relay` change the array itself, as seen through any of its cables.
 """
 
+import itertools
 import subprocess
 import threading
 from collections import Counter
@@ -59,7 +60,9 @@ class Relay:
             text=True,
             start_new_session=True,
         )
+        self.pid = self._process.pid
         self._lock = threading.Lock()
+        self._numbers = itertools.count(1)
         self.cables: list[Cable] = []
 
     def __enter__(self) -> "Relay":
@@ -69,8 +72,11 @@ class Relay:
         self._process.communicate()
 
     def cable(self, array: Array) -> "Cable":
-        self.cables.append(Cable(self, len(self.cables) + 1, array))
+        self.cables.append(Cable(self, next(self._numbers), array))
         return self.cables[-1]
+
+    def tunnel(self, port: int) -> "Tunnel":
+        return Tunnel(self, next(self._numbers), port)
 
     def set_limits(self, array: Array, transfer_sectors: int = 0, unmap_sectors: int = 0) -> None:
         """States these limits in VPD page B0h, and refuses commands that exceed them."""
@@ -101,16 +107,12 @@ class Relay:
         return next(cable.number for cable in self.cables if cable.array is array)
 
 
-class Cable:
-    def __init__(self, relay: Relay, number: int, array: Array) -> None:
-        self._relay, self.number, self.array = relay, number, array
-        self.portal = f"127.0.0.1:{int(self._order('plug', array.port))}"
+class Line:
+    """What every cable can do. `portal` leads to `port` on loopback."""
 
-    def url(self, lun: int = 1) -> str:
-        return f"iscsi://{self.portal}/{TARGET}/{lun}"
-
-    def login(self, lun: int = 1, **options: Any) -> iscsi.Session:
-        return iscsi.Session(self.portal, TARGET, lun, block_size=self.array.sector_bytes[lun], **options)
+    def __init__(self, relay: Relay, number: int, port: int) -> None:
+        self._relay, self.number = relay, number
+        self.portal = f"127.0.0.1:{int(self._order('plug', port))}"
 
     def set_rate(self, megabytes_per_second: float) -> None:
         """In each direction, headers included. 0 is no limit."""
@@ -128,13 +130,46 @@ class Cable:
         """Passes nothing, not even a close, and says nothing. New connections open, and hang."""
         self._order("stall")
 
-    def hold_next_write(self) -> None:
-        """Stalls as the next WRITE enters. `mend` delivers it, even if its sender has closed the connection."""
-        self._order("hold")
-
     def mend(self) -> None:
         """Ends a cut or a stall."""
         self._order("mend")
+
+    def counts(self) -> Counter[str]:
+        """Since the start: `connections`, `task_management`, `answered` (by the relay), `fua_writes`, `held_writes`,
+        and, of writes whose sender had gone, `late_writes_landed` and `late_writes_refused`."""
+        pairs = (word.split("=") for word in self._order("counts").split())
+        return Counter({name: int(count) for name, count in pairs})
+
+    def _order(self, word: str, *numbers: float) -> str:
+        return self._relay.order(word, self.number, *numbers)
+
+
+class Tunnel(Line):
+    """A cable for any protocol."""
+
+    def __init__(self, relay: Relay, number: int, port: int) -> None:
+        super().__init__(relay, number, port)
+        self._order("opaque")
+
+    def bytes_carried(self) -> int:
+        """In both directions together."""
+        return self.counts()["tunnelled_bytes"]
+
+
+class Cable(Line):
+    def __init__(self, relay: Relay, number: int, array: Array) -> None:
+        super().__init__(relay, number, array.port)
+        self.array = array
+
+    def url(self, lun: int = 1) -> str:
+        return f"iscsi://{self.portal}/{TARGET}/{lun}"
+
+    def login(self, lun: int = 1, **options: Any) -> iscsi.Session:
+        return iscsi.Session(self.portal, TARGET, lun, block_size=self.array.sector_bytes[lun], **options)
+
+    def hold_next_write(self) -> None:
+        """Stalls as the next WRITE enters. `mend` delivers it, even if its sender has closed the connection."""
+        self._order("hold")
 
     def plug_into(self, array: Array) -> None:
         """New connections go to this server."""
@@ -165,12 +200,6 @@ class Cable:
         """Makes this cable a target port group of implicit ALUA. A port that is not active refuses I/O."""
         self._order("alua", state, attention)
 
-    def counts(self) -> Counter[str]:
-        """Since the start: `connections`, `task_management`, `answered` (by the relay), `fua_writes`, `held_writes`,
-        and, of writes whose sender had gone, `late_writes_landed` and `late_writes_refused`."""
-        pairs = (word.split("=") for word in self._order("counts").split())
-        return Counter({name: int(count) for name, count in pairs})
-
     def commands(self, opcodes: Collection[int] = READS + WRITES, lun: int = 1) -> int:
         """How many have reached the array."""
         counts = self.counts()
@@ -179,6 +208,3 @@ class Cable:
     def bytes_moved(self, opcodes: Collection[int] = READS + WRITES, lun: int = 1) -> int:
         counts = self.counts()
         return sum(counts[f"bytes.{lun}.{opcode}"] for opcode in opcodes)
-
-    def _order(self, word: str, *numbers: float) -> str:
-        return self._relay.order(word, self.number, *numbers)

@@ -63,6 +63,20 @@ bool takes_status_number(const Header& reply) {
     }
 }
 
+template <class Kind>
+void connect(Cable& cable, FileDescriptor host, std::vector<std::shared_ptr<Kind>>& all) {
+    const auto connection = std::make_shared<Kind>(cable, std::move(host));
+    if (!connection->server.is_open()) return connection->host.reset();
+    all.push_back(connection);
+}
+
+void reset_all(const auto& connections) {
+    for (const auto& connection : connections) {
+        connection->host.reset();
+        connection->server.reset();
+    }
+}
+
 }  // namespace
 
 void Cable::accept() {
@@ -70,9 +84,7 @@ void Cable::accept() {
     if (!host) return;
     if (is_cut) return Stream(std::move(host)).reset();
     ++counts["connections"];
-    const auto connection = std::make_shared<Connection>(*this, std::move(host));
-    if (!connection->server.is_open()) return connection->host.reset();
-    connections.push_back(connection);
+    is_opaque ? connect(*this, std::move(host), tunnels) : connect(*this, std::move(host), connections);
 }
 
 void Cable::set_stalled(bool stalled) {
@@ -83,10 +95,8 @@ void Cable::set_stalled(bool stalled) {
 
 void Cable::cut() {
     is_cut = true;
-    for (const auto& connection : connections) {
-        connection->host.reset();
-        connection->server.reset();
-    }
+    reset_all(connections);
+    reset_all(tunnels);
     to_array.drop_all();
     to_host.drop_all();
 }

@@ -6,6 +6,7 @@
 
 #include "tests/relay/array.h"
 #include "tests/relay/stream.h"
+#include "tests/relay/tunnel.h"
 
 namespace svc::relay {
 
@@ -19,11 +20,13 @@ struct Cable {
     Array* array = nullptr;
 
     Wire to_array, to_host;
+    bool is_opaque = false;  // New connections are tunnels.
     bool is_cut = false, stall_at_next_write = false;
     std::map<uint8_t, uint8_t> swapped_luns;
     std::vector<Fault> faults;
     std::map<std::string, uint64_t> counts;
     std::vector<std::shared_ptr<Connection>> connections;
+    std::vector<std::shared_ptr<Tunnel>> tunnels;
 
     void accept();
     void set_stalled(bool stalled);

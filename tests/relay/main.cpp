@@ -1,6 +1,6 @@
-// A loopback relay that plays the cables between a node and an iSCSI array; tests/harness/relay.py drives it.
-// Each line on standard input is an order: a word, then numbers, the first of which is the cable. It is
-// answered by one line once it is in force. The relay ends with its input.
+// A loopback relay that plays the cables between a node and an iSCSI array or another system;
+// tests/harness/relay.py drives it. Each line on standard input is an order: a word, then numbers, the first
+// of which is the cable. It is answered by one line once it is in force. The relay ends with its input.
 #include <sys/prctl.h>
 
 #include <algorithm>
@@ -52,8 +52,13 @@ Seconds Relay::advance() {
     for (auto& [_, cable] : cables_) {
         next = std::min(next, cable.to_host.advance());
         for (const auto& connection : cable.connections) next = std::min(next, connection->advance());
-        std::erase_if(cable.connections,
-                      [](const auto& each) { return !each->host.is_open() && !each->server.is_open(); });
+        for (const auto& tunnel : cable.tunnels)
+            for (Stream* end : {&tunnel->host, &tunnel->server}) end->flush();
+        const auto is_over = [](const auto& each) {
+            return !each->host.is_open() && !each->server.is_open();
+        };
+        std::erase_if(cable.connections, is_over);
+        std::erase_if(cable.tunnels, is_over);
     }
     return next;
 }
@@ -72,6 +77,9 @@ void Relay::wait_and_receive(Seconds until) {
             watch(connection->host.interest(), [each = connection.get()] { each->receive_from_host(); });
             watch(connection->server.interest(), [each = connection.get()] { each->receive_from_server(); });
         }
+        for (const auto& tunnel : cable.tunnels)
+            for (Stream* end : {&tunnel->host, &tunnel->server})
+                watch(end->interest(), [each = tunnel.get(), end] { each->carry(*end); });
     }
     watch({STDIN_FILENO, POLLIN, 0}, [this] { read_order(); });
 
@@ -102,6 +110,8 @@ std::string Relay::obey(const std::string& order, const Numbers& numbers) {
         cable.array_port = static_cast<uint16_t>(numbers.at(1));
         cable.array = &arrays_[cable.array_port];
         reply = std::to_string(port_of(cable.listener));
+    } else if (order == "opaque") {
+        cable.is_opaque = true;
     } else if (order == "rate") {  // Bytes a second.
         for (Wire* wire : {&cable.to_array, &cable.to_host}) wire->set_rate(real(1));
     } else if (order == "delay") {  // Microseconds, each way.

@@ -10,7 +10,7 @@
 namespace svc::relay {
 namespace {
 
-constexpr size_t receive_bytes = size_t{256} * 1024;
+constexpr size_t read_bytes = size_t{256} * 1024;
 
 struct Loopback {
     sockaddr_in address;
@@ -50,8 +50,8 @@ pollfd Stream::interest() const {
     return {socket_.get(), static_cast<short>(output_.empty() ? POLLIN : POLLIN | POLLOUT), 0};
 }
 
-bool Stream::receive(const std::function<void(Pdu)>& deliver) {
-    if (input_.size() < received_ + receive_bytes) input_.resize(received_ + receive_bytes);
+bool Stream::read_more() {
+    if (input_.size() < received_ + read_bytes) input_.resize(received_ + read_bytes);
     const ssize_t size = recv(socket_.get(), &input_[received_], input_.size() - received_, MSG_DONTWAIT);
     if (size < 0 && errno == EAGAIN) return true;
     if (size <= 0) {
@@ -59,6 +59,20 @@ bool Stream::receive(const std::function<void(Pdu)>& deliver) {
         return false;
     }
     received_ += static_cast<size_t>(size);
+    return true;
+}
+
+std::optional<std::span<const uint8_t>> Stream::receive_bytes() {
+    if (!read_more()) return std::nullopt;
+    return std::span(input_).first(std::exchange(received_, 0));
+}
+
+void Stream::send_bytes(std::span<const uint8_t> bytes) {
+    if (is_open()) output_.insert(output_.end(), bytes.begin(), bytes.end());
+}
+
+bool Stream::receive(const std::function<void(Pdu)>& deliver) {
+    if (!read_more()) return false;
     std::span<const uint8_t> rest(input_.data(), received_);
     while (const auto header = read_struct<Header>(std::as_bytes(rest))) {
         if (rest.size() < sizeof(Header) + header->body_size()) break;

@@ -1,9 +1,10 @@
-// Loopback TCP sockets that carry whole PDUs and never block.
+// Loopback TCP sockets that carry whole PDUs, or plain bytes, and never block.
 #pragma once
 
 #include <poll.h>
 
 #include <functional>
+#include <optional>
 
 #include "core/file_descriptor.h"
 #include "tests/relay/pdu.h"
@@ -23,11 +24,16 @@ public:
     // Hands over each PDU that has arrived. False, once, when the peer has gone.
     bool receive(const std::function<void(Pdu)>& deliver);
     void send(const Pdu& pdu);
+    // What has arrived, valid until the next call. Nothing, once, when the peer has gone.
+    std::optional<std::span<const uint8_t>> receive_bytes();
+    void send_bytes(std::span<const uint8_t> bytes);
     void flush();
     void close();
     void reset();  // Closes with RST.
 
 private:
+    bool read_more();
+
     FileDescriptor socket_;
     Bytes input_, output_;
     size_t received_ = 0;

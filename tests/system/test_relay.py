@@ -1,6 +1,7 @@
 """The relay does what the back-end tests and benchmarks rely on: libiscsi through it to tgt, with no node."""
 
 import os
+import socket
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -180,3 +181,20 @@ def test_each_actuator_serves_its_own_half_one_command_at_a_time(array, relay, c
             lambda: 1 <= seconds_for(lambda: first.read(300, 1), lambda: second.read(half + 300, 1)) < 2,
             "both actuators to seek at once",
         )
+
+
+def test_a_tunnel_delays_and_counts_any_bytes_and_passes_on_the_end(relay):
+    data = os.urandom(100 * KIB)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        tunnel = relay.tunnel(server.getsockname()[1])
+        tunnel.set_delay(50)
+        tunnel.set_rate(1)
+        with socket.create_connection(tunnel.portal.split(":")) as near, server.accept()[0] as far:
+            started = time.monotonic()
+            near.sendall(data)
+            assert far.recv(len(data), socket.MSG_WAITALL) == data
+            far.sendall(b"thanks")
+            far.close()
+            assert near.recv(100, socket.MSG_WAITALL) == b"thanks"
+            assert time.monotonic() - started >= 0.2
+    assert tunnel.bytes_carried() == len(data) + 6
