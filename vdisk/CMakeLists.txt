@@ -1,1 +1,2 @@
-svc_library(vdisk svc_core)
+find_package(OpenSSL REQUIRED GLOBAL)
+svc_library(vdisk svc_core OpenSSL::Crypto)

@@ -67,6 +67,9 @@ void Estate::apply(const Update& update) {
         if (flash && !closed_.contains(flash->target)) stacks_.at(flash->target)->flash().retune(*flash);
     for (const uint64_t vdisk : retuned) stacks_.at(vdisk)->review();
     rework_idle();
+    // Remote copy follows the catalog, and cannot wait for a gate.
+    for (const auto& entry : update.plans)
+        if (closed_.contains(entry.first)) on_review_(entry.first);
 }
 
 std::set<uint64_t> Estate::entangled_with(uint64_t vdisk) const {

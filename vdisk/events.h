@@ -14,4 +14,7 @@ inline constexpr EventKind copy_stale{3005, true, "A copy of a vdisk missed a wr
 inline constexpr EventKind flashcopy_stopped{3006, true, "A FlashCopy onto a vdisk stopped"};
 inline constexpr EventKind copying_blocked{3007, true, "A background copy cannot go on"};
 
+inline constexpr EventKind remote_interrupted{3010, true, "A vdisk's remote copy is interrupted"};
+inline constexpr EventKind remote_late{3011, true, "A vdisk's remote copy is older than twice its period"};
+
 }  // namespace svc::vdisk

@@ -52,14 +52,13 @@ public:
 
 private:
     void review(uint64_t vdisk);
-    void review_all();
-    void accept(Wire& wire, std::span<const std::byte> message);
+    void review_set(uint64_t set);
 
     std::unique_ptr<Exchange> exchange_;
     std::map<uint64_t, std::shared_ptr<Primary>> primaries_;  // By set.
     std::map<uint64_t, std::shared_ptr<Secondary>> secondaries_;
-    std::set<uint64_t> changed_;  // Sets.
-    WaitEntry review_entry_;
+    std::map<uint64_t, uint64_t> sets_;  // By vdisk, as they were last seen.
+    std::set<uint64_t> rolling_back_;
 };
 
 }  // namespace svc::vdisk
