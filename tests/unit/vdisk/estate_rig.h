@@ -20,7 +20,7 @@ struct EstateRig : Steward {
         return Bytes(sectors * sector_bytes, std::byte{fill});
     }
 
-    explicit EstateRig(uint64_t seed = 1) : shard(seed) {
+    explicit EstateRig(test::TestShard* shared = nullptr) : shard(shared != nullptr ? *shared : own_shard) {
         for (const uint64_t pool : {1, 2, 3}) {
             books.add_pool(pool, extent);
             for (const uint64_t index : {0, 1}) {
@@ -161,7 +161,8 @@ struct EstateRig : Steward {
     };
 
     static constexpr uint64_t mdisk_sectors = 30 * mib_sectors;
-    test::TestShard shard;
+    test::TestShard own_shard;
+    test::TestShard& shard;
     MdiskLayout layout = MdiskLayout::plan(mdisk_sectors, extent);  // 16 extents.
     std::map<uint64_t, std::shared_ptr<test::Medium>> media;
     std::map<uint64_t, test::MemoryDisk> mdisks;
