@@ -139,7 +139,7 @@ TEST_CASE("A secondary that is opened in the middle of an update shows its last 
     Sites sites(5);
     for (uint64_t sector = 0; sector < size; sector += extent)
         REQUIRE(sites.near.host_write(sector, extent, 2) == Status::ok);
-    sites.out().silent_after = sites.out().sent + extent * sector_bytes;
+    sites.out().silent_after = sites.out().sent + 2 * extent * sector_bytes;
     sites.near.await([&] { return sites.far.used_grains(sites.far.replica().change_vdisk) > 0; });
     sites.shard.advance(20 * second);
     CHECK(sites.shard.recorded.is_raised(remote_late));
