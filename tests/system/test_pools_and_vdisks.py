@@ -136,7 +136,7 @@ def test_only_an_mdisk_without_data_leaves_its_pool(node):
     node.svcctl("mkmdiskgrp -name pool0 -ext 16 -mdisk mdisk0")
     node.provision("v")
     node.svcctl("addmdisk -mdisk mdisk1 pool0")
-    assert "holds vdisks' data" in node.refusal("rmmdisk -mdisk mdisk1:mdisk0 -force pool0")
+    assert "have to move" in node.refusal("rmmdisk -mdisk mdisk1:mdisk0 -force pool0")
     assert "named twice" in node.refusal("rmmdisk -mdisk mdisk1:1 pool0")
     node.svcctl("rmmdisk -mdisk mdisk1 pool0")
     assert [row["mode"] for row in node.json("lsmdisk")] == ["managed", "unmanaged"]

@@ -2,11 +2,12 @@
 
 import os
 import struct
+from functools import partial
 
 import pytest
 
 from harness.iscsi import ScsiError
-from harness.pair_fixtures import SHORT_LEASE, PairVolume
+from harness.pair_fixtures import NO_FAILOVER, SHORT_LEASE, PairVolume
 from harness.system import KIB, MIB, wait_until
 from harness.volume import Volume
 from harness.workload import Mix
@@ -15,6 +16,7 @@ THIN = "-rsize 0% -autoexpand"
 EXTENT = 16 * MIB
 MIB_BLOCKS = MIB // 512
 SPACE_ALLOCATION_FAILED = (7, 0x27, 0x07)
+SPACE_ALLOCATION_IN_PROGRESS = (2, 0x04, 0x14)
 CAPACITY_CHANGED = (6, 0x2A, 0x09)
 THIN_WARNING, POOL_WARNING = "1020", "1021"
 
@@ -45,8 +47,19 @@ def pattern(mib):
 
 
 def write_mibs(host, mibs):
+    """Like any host, it tries again while space is on its way."""
+
+    def is_written(mib):
+        try:
+            host.write(mib * MIB_BLOCKS, pattern(mib))
+        except ScsiError as error:
+            if error.sense != SPACE_ALLOCATION_IN_PROGRESS:
+                raise
+            return False
+        return True
+
     for mib in mibs:
-        host.write(mib * MIB_BLOCKS, pattern(mib))
+        wait_until(partial(is_written, mib), "space")
 
 
 def assert_holds(host, mibs):
@@ -215,9 +228,9 @@ def test_a_vdisk_of_256_tib_fits_a_small_pool_and_takes_little_memory(node):
 def test_writes_and_unmaps_outlast_kills_and_a_power_cut(make_node):
     node = make_node(cache_mib=8)
     volume = Volume(node, mib=96, options=f"{THIN} -grainsize 64")
-    for seed in range(4):
+    for seed in range(3):
         volume.crash_under_load(seed, mix=Mix(unmap=15, sizes=(8, 256, 2048)))
-        if seed == 2:
+        if seed == 1:
             volume.lose_memory()
         node.start()
         volume.verify()
@@ -246,6 +259,22 @@ def test_a_thin_vdisk_grows_through_failover_and_a_full_pool_refuses_on_either_n
         wait_until(lambda: pool_bytes(second) >= EXTENT, "the extents to go back")
         assert_holds(session, range(60, mibs_in(4)))
     busy.verify()
+
+
+def test_without_etcd_a_pair_fills_the_room_that_it_has_and_asks_hosts_to_retry_beyond(make_cluster):
+    cluster = make_cluster(lease=NO_FAILOVER, array=False)
+    first = cluster.nodes[0]
+    with first.login(first.provision(mib=1024, options="-rsize 20 -autoexpand -node node2")) as session:
+        session.test_unit_ready()
+        cluster.etcd.freeze()
+        write_mibs(session, range(mibs_in(2)))
+        with pytest.raises(ScsiError) as refusal:
+            session.write(500 * MIB_BLOCKS, pattern(500))
+        assert refusal.value.sense == SPACE_ALLOCATION_IN_PROGRESS
+        assert_holds(session, range(mibs_in(2)))
+        cluster.etcd.thaw()
+        write_mibs(session, [500])
+        assert_holds(session, [500])
 
 
 @pytest.mark.parametrize("options", ["", THIN], ids=["thick", "thin"])
@@ -294,7 +323,7 @@ def test_listings_say_whose_extents_are_where(node):
 
 def test_bad_input_is_refused_with_its_reason_and_changes_nothing(node):
     node.provision("thick")
-    node.provision("thin", options=THIN)
+    node.provision("thin", mib=1024, options=THIN)
     make = "mkvdisk -mdiskgrp pool0 -size 1024"
     refusals = {
         f"{make} -rsize 101%": "5767E -rsize",

@@ -1,13 +1,17 @@
-"""What a release without plans has stored opens whole, from a database and from etcd."""
+"""What a release without plans has stored opens whole, from a database and from etcd; what a newer one has is not misread."""
 
 import json
 import sqlite3
 
+import pytest
+
+from harness.iscsi import ScsiError
 from harness.pair_fixtures import PairVolume
 from harness.system import MIB
 from harness.volume import Volume
 
 IDENTITY = "/svcnode/lab/live/identity"
+MARKS_BIT = 1 << 62
 LISTINGS = ["lsvdisk", "lsvdiskextent", "lsmdiskgrp", "lshostvdiskmap"]
 
 
@@ -69,6 +73,21 @@ def test_a_single_node_keeps_its_vdisks_and_dirty_cache_and_can_change_them(node
     node.svcctl("rmvdisk -force striped")
     node.stop()
     assert age(node, 1) == 3, "an older release would misread it"
+
+
+def test_marks_from_a_newer_release_keep_their_vdisk_offline_and_no_other(node):
+    luns = {name: node.provision(name) for name in ("marked", "other")}
+    node.stop()
+    database = sqlite3.connect(node.state_dir / "config.db", isolation_level=None)
+    (serial,) = database.execute("SELECT min(key) FROM records WHERE kind = 'vdisk'").fetchone()
+    key = serial | MARKS_BIT
+    record = json.dumps({"serial": key, "bytes": list((99).to_bytes(8, "little"))})
+    database.execute("INSERT INTO records VALUES ('diskstate', ?, ?, ?)", (key, record, crc32c(record.encode())))
+    database.close()
+    node.start()
+    assert [row["status"] for row in node.json("lsvdisk")] == ["offline", "online"]
+    with node.login(luns["marked"]) as session, pytest.raises(ScsiError):
+        session.read(0, 1)
 
 
 def test_a_cluster_takes_old_records_from_etcd_and_shuts_older_releases_out(make_cluster):

@@ -102,8 +102,8 @@ TEST_CASE("A command that is killed has happened wholly, or not at all and can b
     const std::string command =
         GENERATE("mkmdiskgrp -ext 16 -mdisk 3", "rmmdisk -mdisk 1 p", "rmmdiskgrp -force p",
                  "mkvdisk -mdiskgrp p -size 32", "mkvdisk -mdiskgrp images -vtype image -mdisk 3",
-                 "expandvdisksize -size 32 v", "rmvdisk -force v", "rmvdisk -force image",
-                 "rmhostcluster -keepmappings c", "rmhost -force h");
+                 "expandvdisksize -size 32 v", "shrinkvdisksize -size 8 v", "rmvdisk -force v",
+                 "rmvdisk -force image", "rmhostcluster -keepmappings c", "rmhost -force h");
     const Expected expected = without_a_crash(command);
     REQUIRE(expected.before != expected.after);
     int undone = 0;
