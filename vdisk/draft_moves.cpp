@@ -98,8 +98,9 @@ bool Draft::plan_move(Plan& plan, const Evacuation& evacuation, const StripedRun
 
 void Draft::continue_evacuations(uint64_t vdisk) {
     Plan plan = catalog_.plan(vdisk);
-    while (plan.move.id == 0 && !plan.evacuations.empty()) {
-        const Evacuation& evacuation = plan.evacuations.front();
+    // One that has nowhere to go lets the next go first, which may be what it is waiting for.
+    for (auto next = plan.evacuations.begin(); plan.move.id == 0 && next != plan.evacuations.end();) {
+        const Evacuation& evacuation = *next;
         std::vector<StripedRun> pieces = holdings_on(plan, evacuation, false);
         const bool chunks = pieces.empty();
         if (chunks) pieces = holdings_on(plan, evacuation, true);
@@ -108,9 +109,11 @@ void Draft::continue_evacuations(uint64_t vdisk) {
         const bool has_destination = books_.pools().contains(evacuation.to_pool) &&
                                      (evacuation.to == 0 || books_.has_mdisk(evacuation.to));
         if (is_done || !has_destination)
-            plan.evacuations.erase(plan.evacuations.begin());
-        else if (!plan_move(plan, evacuation, pieces[0], chunks))
-            break;
+            next = plan.evacuations.erase(next);
+        else if (plan_move(plan, evacuation, pieces[0], chunks))
+            std::rotate(plan.evacuations.begin(), next, next + 1);
+        else
+            ++next;
     }
     if (plan != catalog_.plan(vdisk)) put(plan);
 }

@@ -116,6 +116,7 @@ void Estate::rework_idle() {
 }
 
 void Estate::rework(const std::set<uint64_t>& vdisks) {
+    for (const uint64_t vdisk : vdisks) stacks_.at(vdisk)->look_back();
     std::map<uint64_t, Stack*> staying;
     for (const uint64_t vdisk : vdisks) {
         closed_.erase(vdisk);

@@ -60,7 +60,7 @@ void FlashCopy::retune(const FlashPlan& plan) {
 
 bool FlashCopy::is_dead() const {
     const FlashLink* link = view();
-    return plan_.retired || (link == nullptr ? plan_.incomplete : !link->is_live());
+    return plan_.retired || (link == nullptr ? plan_.incomplete || awaits_purge : !link->is_live());
 }
 
 bool FlashCopy::online() const {

@@ -56,6 +56,11 @@ public:
     uint64_t cleaned() const;
     std::vector<FlashFacts> facts();
 
+    // Its storage lacks some of what hosts have seen.
+    bool is_partial() const { return view() == nullptr ? plan_.incomplete : !view()->is_finished(); }
+
+    // It has been brought online as it was, and stays dead until its cache has dropped what it showed before.
+    bool awaits_purge = false;
     bool is_drained = false;  // Since it was prepared.
 
 private:

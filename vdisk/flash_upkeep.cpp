@@ -167,7 +167,8 @@ bool FlashCopy::contradicts_plans() const {
                const FlashPlan& plan = link->plan;
                if (plan.phase == Phase::starting)
                    return link->anchor == this && marks().has(plan.run, mark::started | mark::refused);
-               return &link->target == this && marks().has(plan.run, mark::broken) && !plan.spoiled;
+               if (&link->target != this || !marks().has(plan.run, mark::broken)) return false;
+               return !plan.spoiled || (plan.phase == Phase::copying && !link->is_finished());
            });
 }
 

@@ -25,6 +25,7 @@ Mirror::Copy Mirror::make_copy(const CopyPlan& plan) {
     copy.device = &copy.disk->device();
     copy.thin = copy.disk->thin();
     if (copy.thin != nullptr) {
+        copy.is_short = has_promised_;
         copy.thin->on_wish = on_wish;
         copy.thin->on_upkeep = on_work;
     }
@@ -60,9 +61,11 @@ void Mirror::extend_thin_copies(const Plan& latest) {
         const CopyPlan* plan = latest.find_copy(copy.id);
         if (copy.thin == nullptr || plan == nullptr || latest.retired) continue;
         const uint64_t extents = units_in(plan->placement.extents);
-        if (extents < copy.extents || plan->placement.sectors < copy.thin->sectors()) continue;
+        if (extents < copy.extents) continue;
         copy.extents = extents;
-        copy.disk->grow(plan->placement);
+        Placement grown = plan->placement;
+        grown.sectors = std::max(grown.sectors, copy.thin->sectors());
+        copy.disk->grow(grown);
     }
 }
 
@@ -240,33 +243,58 @@ Task<Stretch> Mirror::probe(Range range) {
 
 // A copy that is being synchronized gets what room it has, and holds up no write.
 Reserved Mirror::reserve(const Access& access) {
+    has_promised_ = true;
     Reserved all = Reserved::unneeded;
-    for (const Copy& copy : copies_) {
-        if (copy.thin == nullptr || !is_attached(copy) || (log_ && !copy.device->online())) continue;
-        const Reserved one = copy.thin->reserve(access.begin, access.size(), access.data);
-        all = std::max(all, is_current(copy) ? one : std::min(one, Reserved::made));
+    for (Copy& copy : copies_) {
+        if (copy.thin == nullptr) continue;
+        const bool is_asked = is_attached(copy) && (!log_ || copy.device->online());
+        Reserved one =
+            is_asked ? copy.thin->reserve(access.begin, access.size(), access.data) : Reserved::must_wait;
+        if (one == Reserved::must_wait && !(is_asked && is_current(copy))) {
+            copy.is_short = true;
+            one = Reserved::made;
+        }
+        all = std::max(all, one);
     }
     return all;
 }
 
-// One current copy with room is enough: another that has none goes stale when the write comes.
+// One current copy with room is enough: another that has none goes stale when the write comes. But it must be
+// one that has room for all the cache's other writes too.
 Task<Status> Mirror::await_reserve(Access access) {
-    Status best = Status::offline;
+    has_promised_ = true;
+    Results results;
+    results.fill(Status::offline);
     for (const Copy& copy : copies_) {
         if (!ledger_.is_open() || !is_attached(copy) || !copy.device->online()) continue;
-        Status status = Status::ok;
+        Status& status = results.at(copy.index) = Status::ok;
         if (copy.thin != nullptr && is_current(copy))
             status = co_await perform(*copy.thin, access);
-        else if (copy.thin != nullptr)
-            copy.thin->reserve(access.begin, access.size(), access.data);
-        if (best != Status::ok && is_current(copy)) best = status;
+        else if (copy.thin != nullptr &&
+                 copy.thin->reserve(access.begin, access.size(), access.data) == Reserved::must_wait)
+            status = Status::no_space;
     }
-    co_return best;
+    const auto rank = [&](const Copy& copy) {
+        const Status status = results.at(copy.index);
+        const bool has_answered =
+            status == Status::ok || status == Status::no_space || status == Status::space_pending;
+        return std::tuple(is_current(copy), has_answered, !copy.is_short, status == Status::ok);
+    };
+    const auto best = std::ranges::max_element(copies_, {}, rank);
+    if (best == copies_.end()) co_return Status::offline;
+    if (results.at(best->index) != Status::ok) co_return results.at(best->index);
+    for (Copy& copy : copies_)
+        if (copy.thin != nullptr && results.at(copy.index) != Status::ok) copy.is_short = true;
+    co_return Status::ok;
 }
 
 void Mirror::forget_promises(Range range) {
-    for (const Copy& copy : copies_)
+    const bool is_clean = range.end == everything.end;
+    if (is_clean) has_promised_ = false;
+    for (Copy& copy : copies_) {
+        if (is_clean) copy.is_short = false;
         if (copy.thin != nullptr) copy.thin->forget_promises(range);
+    }
 }
 
 }  // namespace svc::vdisk

@@ -69,6 +69,7 @@ private:
         ThinMap* thin = nullptr;
         uint64_t extents = 0;
         bool is_syncing = false;  // It is stale, and gets writes.
+        bool is_short = false;    // The cache may have a write for which only another copy has promised room.
     };
 
     // What became of a write, by the copy's index. One that was left out is offline.
@@ -111,6 +112,7 @@ private:
     Nanos recorded_at_ = 0;
     Nanos attach_after_ = 0;
     bool is_blocked_ = false;
+    bool has_promised_ = false;  // Since the cache was last clean.
 };
 
 }  // namespace svc::vdisk

@@ -131,6 +131,7 @@ void Stack::wire(const FlashCopy::Lookup& lookup, std::shared_ptr<FlashGraph> gr
 }
 
 void Stack::open() {
+    if (was_partial_ && !flash().is_partial()) flash().awaits_purge = true;
     closed_ = false;
     opened_.sched_signal_all();
     review();
@@ -314,7 +315,7 @@ void Stack::request(const RemoteRequest& request) {
 Task<Status> Stack::dispatch(Access access) {
     if (access.operation == Operation::reserve) return flash().await_reserve(access);
     BlockDevice* device = mirror().sole_device();
-    if (device != nullptr && !flash().has_mappings() && !plan_.incomplete) return perform(*device, access);
+    if (device != nullptr && !flash().has_mappings() && !flash().is_dead()) return perform(*device, access);
     if (access.operation == Operation::read) return flash().read(access);
     return access.operation == Operation::unmap ? flash().unmap(access) : flash().write(access);
 }

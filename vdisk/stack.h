@@ -20,7 +20,8 @@ public:
     void close() { closed_ = true; }
     bool is_closed() const { return closed_; }
     bool is_idle() const;
-    // For all that are tied, in turn: `reshape`, `wire`, `open`.
+    // For all that are tied, in turn: `look_back`, `reshape`, `wire`, `open`.
+    void look_back() { was_partial_ = ledger_.is_open() && !is_outdated_ && flash().is_partial(); }
     void reshape();
     void wire(const FlashCopy::Lookup& lookup, std::shared_ptr<FlashGraph> graph);
     void open();
@@ -109,6 +110,7 @@ private:
     Task<Nanos> drain_for_plans();
     Task<Nanos> drop_copy();
     Task<Nanos> trim();
+    Task<Nanos> purge();
     Task<Nanos> start_flashes();
     Task<bool> try_start(uint64_t run, const std::set<uint64_t>& sources, const std::set<uint64_t>& targets);
     Task<Status> ask_cache(void (Steward::*call)(uint64_t, Steward::Done), uint64_t vdisk);
@@ -123,6 +125,7 @@ private:
     Ledger ledger_;
     std::unique_ptr<Layers> layers_;
     std::set<uint64_t> ties_;
+    bool was_partial_ = false;  // As its gate last emptied.
     bool is_outdated_ = false;  // Another node may have changed what the layers have read.
 
     bool closed_ = true;

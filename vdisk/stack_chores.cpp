@@ -23,6 +23,7 @@ void Stack::add_chores() {
     chores_.add([this] { return inside([this] { return tidy_changes(); }); });
     chores_.add([this] { return drain_for_plans(); });
     chores_.add([this] { return plan_.is_trimming() && mirror().droppable() == 0 ? trim() : drop_copy(); });
+    chores_.add([this] { return purge(); });
     chores_.add([this] { return start_flashes(); });
 }
 
@@ -113,6 +114,15 @@ Task<Nanos> Stack::trim() {
     layers_->is_trimmed = true;
     estate_.note_findings(serial_, true);
     co_return 0;
+}
+
+Task<Nanos> Stack::purge() {
+    if (!flash().awaits_purge) co_return until_stirred;
+    const Status status = co_await ask_cache(&Steward::hold, serial_);
+    if (status == Status::ok) flash().awaits_purge = false;
+    grounds_.steward.release(serial_, true);
+    announce_change();
+    co_return status == Status::ok ? until_stirred : retry_pause;
 }
 
 Task<Nanos> Stack::start_flashes() {

@@ -102,7 +102,10 @@ void StorageAdmin::end_emptying() {
     std::erase_if(management_.emptying, [this](uint64_t mdisk) {
         bool in_use = false;
         for (const auto& [serial, record] : site_.etcd.configuration()) {
-            if (record.plan.is_migrating() || !record.plan.shed.empty()) return false;
+            const vdisk::Plan& plan = record.plan;
+            if (std::ranges::count(plan.evacuations, mdisk, &vdisk::Evacuation::from) > 0 ||
+                !plan.shed.empty())
+                return false;
             in_use |= std::ranges::count(management_.catalog().mdisks_under(serial), mdisk) > 0;
         }
         if (!in_use) emptied();

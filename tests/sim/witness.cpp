@@ -88,7 +88,13 @@ void Witness::on_plan(const vdisk::Plan& old, const vdisk::Plan& plan) {
     for (const CopyPlan& copy : old.copies) on_copy(plan, copy, plan.find_copy(copy.id));
 
     if (old.is_trimming() && !plan.is_trimming()) trimmed();
+    // A read that was under way may find zeros beyond the new end.
+    if (plan.sectors < old.sectors)
+        shrinks_.emplace(plan.serial,
+                         model.sectors.begin_sweep(plan.sectors, old.sectors - plan.sectors, nullptr));
     if (plan.sectors > old.sectors) {
+        while (const auto shrink = shrinks_.extract(plan.serial))
+            model.sectors.writes[shrink.mapped()].given_up = next_tick();
         const uint32_t sweep = model.sectors.begin_sweep(old.sectors, plan.sectors - old.sectors, nullptr);
         model.sectors.writes[sweep].acknowledged = next_tick();
     }

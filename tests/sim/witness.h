@@ -27,7 +27,8 @@ private:
     std::map<uint64_t, Instant> runs_;
     std::map<uint64_t, Instant> splits_;  // By heir.
     std::deque<Instant> others_;
-    std::set<uint64_t> once_in_sync_;  // Copies.
+    std::multimap<uint64_t, uint32_t> shrinks_;  // Vdisks, and their sweeps.
+    std::set<uint64_t> once_in_sync_;            // Copies.
 };
 
 }  // namespace svc::sim
