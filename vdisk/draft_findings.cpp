@@ -45,6 +45,7 @@ void Draft::fold_runs(const Findings& found) {
         } else if (found.marks.has(flash.run, mark::refused)) {
             flash.run = flash.previous_run;
             flash.refused = true;
+            flash.start_time = 0;  // Clients take a time for proof of a start.
             unlink(flash, catalog_.plan(flash.target).incomplete ? Phase::stopped : Phase::idle, false);
         }
     }

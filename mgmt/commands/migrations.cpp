@@ -123,6 +123,10 @@ void drain_mdisk(Draft& draft, const Vdisk& vdisk, const Mdisk& mdisk, const Arg
                  Reply& reply) {
     if (!std::ranges::binary_search(draft.catalog().mdisks_under(vdisk.serial), mdisk.serial)) return;
     const Plan& plan = vdisk.plan;
+    if (std::ranges::count(plan.evacuations, mdisk.serial, &vdisk::Evacuation::to) > 0)
+        throw Refusal(Code::pool_in_use,
+                      "Extents of {0} are moving onto {1}; wait for that, or use cancelmigrate {0}",
+                      vdisk.name, mdisk.name);
     apply_rate(draft, vdisk.serial, arguments);
     if (mdisk.disk.mode == backend::MdiskMode::image) {
         for (const CopyPlan& copy : plan.copies)

@@ -1,7 +1,7 @@
 """What the system tests of FlashCopy, mirroring and migration share."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +9,14 @@ from typing import Any
 
 import pytest
 
+from harness.array_rig import Rig
 from harness.cluster import Cluster, View
 from harness.iscsi import HOST_IQN, ScsiError
 from harness.multipath import Multipath
 from harness.node import Node
 from harness.oracle import SECTOR, Disk, Oracle
 from harness.pair_fixtures import SMALL_COMMANDS
+from harness.relay import Cable
 from harness.system import MIB, wait_until
 from harness.workload import Workload
 
@@ -23,16 +25,18 @@ LISTINGS = "lsfcmap", "lsfcconsistgrp", "lsvdiskcopy", "lsvdiskextent", "lsmigra
 
 
 class Site:
-    """A running node or pair, with `host0`, and `poolN` made of `mdiskN` for each N below `pools`.
+    """A running node or pair, with `host0`, and `pool0`, `pool1` and so on of one of `mdisks` each.
 
     Commands go to `node`, which a test of a pair may change.
     """
 
-    def __init__(self, node: Node, pools: int, cluster: Cluster | None = None) -> None:
+    def __init__(
+        self, node: Node, mdisks: Sequence[str] = ("mdisk0", "mdisk1"), cluster: Cluster | None = None
+    ) -> None:
         self.node, self.cluster = node, cluster
         self.vdisks: list[Vdisk] = []
-        for number in range(pools):
-            node.svcctl(f"mkmdiskgrp -name pool{number} -ext 16 -mdisk mdisk{number}")
+        for number, mdisk in enumerate(mdisks):
+            node.svcctl(f"mkmdiskgrp -name pool{number} -ext 16 -mdisk {mdisk}")
         node.svcctl("mkhost -name host0 -iscsiname", HOST_IQN)
 
     def run(self, command: str) -> str:
@@ -166,7 +170,9 @@ def make_site(make_node: Callable[..., Node]) -> Callable[..., Site]:
     """make_site(pools=2, **options of Node): a single node, by default with three mdisks of 15 extents."""
 
     def make(pools: int = 2, **options: Any) -> Site:
-        return Site(make_node(**{"mdisks": 3, "cache_mib": 16} | options), pools)
+        return Site(
+            make_node(**{"mdisks": 3, "cache_mib": 16} | options), [f"mdisk{number}" for number in range(pools)]
+        )
 
     return make
 
@@ -174,3 +180,14 @@ def make_site(make_node: Callable[..., Node]) -> Callable[..., Site]:
 @pytest.fixture
 def site(make_site: Callable[..., Site]) -> Site:
     return make_site()
+
+
+@pytest.fixture
+def cabled_site(make_rig: Callable[..., Rig]) -> tuple[Site, list[Cable]]:
+    """A single node whose two pools each hang on a cable of their own. The first is LUN 1."""
+    rig = make_rig(no_path_timeout="300ms")
+    for cable in rig.cables:
+        rig.add_lun(cables=[cable])
+    rig.node.start()
+    rig.node.wait_for_mdisks(2)
+    return Site(rig.node, [rig.mdisk(lun)["name"] for lun in rig.array.files]), rig.cables

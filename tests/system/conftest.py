@@ -1,7 +1,7 @@
 """Fixtures for system tests only."""
 
 from harness.array_fixtures import make_rig
-from harness.copy_fixtures import make_site, site
+from harness.copy_fixtures import cabled_site, make_site, site
 from harness.pair_fixtures import make_cluster
 
-__all__ = ["make_cluster", "make_rig", "make_site", "site"]
+__all__ = ["cabled_site", "make_cluster", "make_rig", "make_site", "site"]

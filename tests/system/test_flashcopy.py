@@ -180,6 +180,26 @@ def test_a_group_starts_at_one_instant(site):
     assert [fields(row, "status", "group_name") for row in site.show("lsfcmap")] == [("copying", "")] * 3
 
 
+def test_if_one_target_is_offline_the_start_fails_and_no_target_changes(cabled_site):
+    site, (_, cable) = cabled_site
+    source, near, far = site.make("source"), site.make("near"), site.make("far", pool="pool1")
+    site.run("mkfcconsistgrp -name group")
+    for target in near, far:
+        site.run(f"mkfcmap -source source -target {target.name} -copyrate 0 -consistgrp group")
+    cable.cut()
+    wait_until(lambda: far.view()["status"] == "offline", "the target to go offline")
+    assert "did not start" in site.node.refusal("startfcconsistgrp -prep group")
+    assert fields(site.show("lsfcconsistgrp group"), "status", "start_time") == ("idle_or_copied", "")
+    cable.mend()
+    source.fill()
+    site.verify_without_cache(near, far)
+    site.start("startfcconsistgrp -prep group", (source, near), (source, far))
+    far.verify()
+
+    site.run("rmvdisk -force source")
+    near.require_offline()
+
+
 def test_a_snapshot_that_runs_out_of_space_stops_and_its_source_goes_on(site):
     source = site.make("source", mib=24)
     site.run(f"mkvdisk -name ballast -mdiskgrp pool1 -unit b -size {site.free_bytes('pool1') - 16 * MIB}")

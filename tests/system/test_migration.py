@@ -1,6 +1,7 @@
 """Vdisks and extents move under verified writes, and what they leave is no longer needed."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from harness.copy_fixtures import FAST, SLOW, Vdisk, destroy
@@ -64,8 +65,11 @@ def test_a_pause_outlasts_a_restart_and_a_cancel_gives_the_space_back(site):
     site.node.restart()
     vdisk.verify()
     assert migration(site)["status"] == "paused"
-    with vdisk.load():
+    with ThreadPoolExecutor() as pool, vdisk.load():
+        follower = pool.submit(site.node.refusal, f"chmigrate -rate {SLOW} -wait v")
+        wait_until(lambda: migration(site)["rate"] == str(SLOW), "the follower's command")
         site.run("cancelmigrate v")
+    assert "cancelled" in follower.result()
     assert (site.show("lsmigrate"), vdisk.extents(), site.free_bytes("pool1")) == ([], {"mdisk0": 1}, free)
     site.verify_without_cache(vdisk)
     site.run("migratevdisk -vdisk v -mdiskgrp pool1 -wait")
@@ -144,6 +148,9 @@ def test_bad_input_is_refused_with_the_reason(site):
     )
     site.run("addmdisk -mdisk mdisk2 pool0")
     site.refuses({"migrateexts -vdisk v -source mdisk0 -target mdisk2 -exts 3": "2 extents"})
+    site.run("migrateexts -vdisk v -source mdisk0 -target mdisk2 -rate 0")
+    site.refuses({"rmmdisk -mdisk mdisk2 -force pool0": "moving onto"})
+    site.run("cancelmigrate v")
     site.run("rmvdisk -wait ballast")
     site.run("migratevdisk -vdisk v -mdiskgrp pool1 -rate 0")
     site.refuses(

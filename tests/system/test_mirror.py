@@ -2,9 +2,7 @@
 
 import struct
 
-import pytest
-
-from harness.copy_fixtures import FAST, Site, destroy
+from harness.copy_fixtures import FAST, destroy
 from harness.oracle import SECTOR
 from harness.relay import WRITES
 from harness.system import MIB, wait_until
@@ -12,56 +10,48 @@ from harness.system import MIB, wait_until
 MIRROR_MIB = 32
 
 
-@pytest.fixture
-def arrays(make_rig):
-    """A site whose two pools each hang on a cable of their own, the cables, and a mirrored vdisk."""
-    rig = make_rig(no_path_timeout="300ms")
-    for cable in rig.cables:
-        rig.add_lun(cables=[cable])
-    rig.node.start()
-    rig.node.wait_for_mdisks(2)
-    site = Site(rig.node, pools=2)
+def make_mirror(site):
     vdisk = site.make("v", mib=MIRROR_MIB, options="-cache none")
     site.run(f"addvdiskcopy -mdiskgrp pool1 -syncrate {FAST} -wait v")
-    luns = sorted(rig.array.files, key=lambda lun: rig.mdisk(lun)["name"])
-    return site, [(rig.cables[lun - 1], lun) for lun in luns], vdisk
+    return vdisk
 
 
 def wait_for_copies(vdisk, *states):
     wait_until(lambda: vdisk.copies("status", "sync") == list(states), f"the copies to be {states}")
 
 
-def test_hosts_do_not_notice_a_lost_array_and_only_what_changed_is_copied_back(arrays):
-    site, cables, vdisk = arrays
-    cable, lun = cables[0]
+def test_hosts_do_not_notice_a_lost_array_and_only_what_changed_is_copied_back(cabled_site):
+    site, (cable, other) = cabled_site
+    vdisk = make_mirror(site)
     cable.cut()
     vdisk.write(3, 1)
     wait_for_copies(vdisk, ("offline", "no"), ("online", "yes"))
     assert vdisk.view()["status"] == "degraded"
-    written = cable.bytes_moved(WRITES, lun)
+    written = cable.bytes_moved(WRITES)
     cable.mend()
     wait_for_copies(vdisk, ("online", "yes"), ("online", "yes"))
-    assert MIB <= cable.bytes_moved(WRITES, lun) - written < MIRROR_MIB * MIB / 4
+    assert MIB <= cable.bytes_moved(WRITES) - written < MIRROR_MIB * MIB / 4
     with vdisk.load() as load:
-        cables[1][0].cut()
+        other.cut()
         wait_for_copies(vdisk, ("online", "yes"), ("offline", "no"))
         vdisk.verify()
-        cables[1][0].mend()
+        other.mend()
         wait_for_copies(vdisk, ("online", "yes"), ("online", "yes"))
         cable.cut()
         load.wait_for(50)
     vdisk.verify()
 
 
-def test_a_stale_copy_is_never_read_even_if_it_is_the_only_one_after_a_power_cut(arrays):
-    site, ((stale, _), (current, _)), vdisk = arrays
+def test_a_stale_copy_is_never_read_even_if_it_is_the_only_one_after_a_power_cut(cabled_site):
+    site, (stale, current) = cabled_site
+    vdisk = make_mirror(site)
     stale.cut()
     vdisk.write(0, 2)
     site.crash(lose_memory=True)
     current.cut()
     stale.mend()
     site.node.start()
-    wait_until(lambda: site.show("lsmdisk mdisk0")["status"] == "online", "the stale copy's array")
+    wait_until(lambda: site.show("lsmdiskgrp pool0")["status"] == "online", "the stale copy's array")
     with site.node.login(vdisk.lun) as session:
         for _ in range(3):  # The first may only take an attention.
             assert session.command(struct.pack(">BxQI2x", 0x88, 0, 1), data_in=SECTOR).status != 0

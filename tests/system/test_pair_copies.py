@@ -7,7 +7,7 @@ from harness.pair_fixtures import SHORT_LEASE
 def test_copies_of_every_kind_carry_on_through_failover_and_failback(make_cluster):
     cluster = make_cluster(lease=SHORT_LEASE, mdisk_mib=256)
     first, second = cluster.nodes
-    site = Site(second, pools=2, cluster=cluster)
+    site = Site(second, cluster=cluster)
     source, mirror, migrant = (site.make(name, options="-node node1") for name in ("source", "mirror", "migrant"))
     clone = site.make("clone", pool="pool1", options="-node node2")
     clone.verify()
@@ -45,7 +45,7 @@ def test_copies_of_every_kind_carry_on_through_failover_and_failback(make_cluste
 def test_a_start_makes_both_caches_forget_the_target_and_a_stale_copy_stays_stale(make_cluster):
     cluster = make_cluster(lease=SHORT_LEASE)
     first, second = cluster.nodes
-    site = Site(first, pools=2, cluster=cluster)
+    site = Site(first, cluster=cluster)
     source, target, mirror = (site.make(name, options="-node node1") for name in ("source", "target", "mirror"))
     site.run("mkfcmap -name map -source source -target target -copyrate 0")
     site.run("addvdiskcopy -mdiskgrp pool1 -syncrate 0 mirror")
@@ -63,7 +63,7 @@ def test_a_start_makes_both_caches_forget_the_target_and_a_stale_copy_stays_stal
 def test_flashcopy_stays_within_an_io_group(make_cluster):
     cluster = make_cluster(nodes=1, start=False, array=False)
     cluster.add_node(io_group=1)
-    site = Site(cluster.start()[0], pools=1)
+    site = Site(cluster.start()[0])
     for group in 0, 1:
         for name in f"source{group}", f"target{group}":
             site.run(f"mkvdisk -name {name} -mdiskgrp pool0 -size 4 -unit mb -iogrp {group}")
