@@ -41,12 +41,9 @@ def test_a_vdisk_migrates_under_writes_and_a_kill_and_its_old_mdisk_is_destroyed
         load.expect_errors()
         site.crash()
     site.node.start()
+    wait_until(lambda: migration(site)["status"] == "running", "the migration to go on")
     row = migration(site)
-    assert (row["migrate_type"], row["migrate_target_mdisk_grp"], row["status"]) == (
-        "MDisk_Group_Migration",
-        "1",
-        "running",
-    )
+    assert (row["migrate_type"], row["migrate_target_mdisk_grp"]) == ("MDisk_Group_Migration", "1")
     site.run("migratevdisk -vdisk v -mdiskgrp pool1")  # Ansible repeats it until the pool has changed.
     assert vdisk.copies("copy_id", "mdisk_grp_name") == [("0", "pool0")]
     with vdisk.load():

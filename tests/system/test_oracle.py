@@ -118,3 +118,24 @@ def test_a_workload_reports_what_its_threads_find(disk, oracle):
     disk.unmap = lambda lba, blocks: None
     with pytest.raises(WrongDataError), Workload(lambda: disk, oracle) as load:
         load.wait_for(100_000)
+
+
+def test_a_copy_must_show_an_instant_during_its_start(disk, oracle):
+    def passes_as_copy(version):
+        target, copy = Oracle(0), MemoryDisk()
+        oracle.write(disk, 0, 1)
+        seen = [disk.read(0, 1)]
+        oracle.write(disk, 0, 1)
+        with oracle.copied_to(target):
+            seen.append(disk.read(0, 1))
+            oracle.write(disk, 0, 1)
+            seen.append(disk.read(0, 1))
+        oracle.write(disk, 0, 1)
+        copy.write(0, [*seen, disk.read(0, 1)][version])
+        try:
+            target.verify(copy)
+        except WrongDataError:
+            return False
+        return True
+
+    assert list(map(passes_as_copy, range(4))) == [False, True, True, False]

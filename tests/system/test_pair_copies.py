@@ -8,7 +8,8 @@ def test_copies_of_every_kind_carry_on_through_failover_and_failback(make_cluste
     cluster = make_cluster(lease=SHORT_LEASE, mdisk_mib=256)
     first, second = cluster.nodes
     site = Site(second, cluster=cluster)
-    source, mirror, migrant = (site.make(name, options="-node node1") for name in ("source", "mirror", "migrant"))
+    source, mirror = (site.make(name, options="-node node1") for name in ("source", "mirror"))
+    migrant = site.make("migrant", mib=16, options="-node node1")  # Two minutes' worth, at the slow rate.
     clone = site.make("clone", pool="pool1", options="-node node2")
     clone.verify()
     site.run(f"mkfcmap -name map -source source -target clone -copyrate {SLOW}")
