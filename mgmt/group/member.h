@@ -52,9 +52,6 @@ struct VdiskConfig {
     uint32_t preferred_node = 0;
     cache::Volume* volume = nullptr;
     vdisk::Custody* layers = nullptr;  // Those under the cache, if any. They must outlast `remove_vdisk`.
-    // Makes the layers under the cache forget what they have read, as the partner is about to change it. Its
-    // argument runs from the run queue once they are idle. Empty if there are no such layers.
-    std::function<void(Callback)> forget_maps;
 };
 
 enum class Standing : uint8_t {

@@ -98,8 +98,7 @@ void Ownership::deactivate(Vdisk& vdisk) {
         vdisk.machine.fire(around_.shard, Event::stopped);
         end_call(vdisk);
     };
-    if (vdisk.config.layers != nullptr) return vdisk.config.layers->deactivate(stopped);
-    vdisk.config.forget_maps ? vdisk.config.forget_maps(stopped) : stopped();
+    vdisk.config.layers != nullptr ? vdisk.config.layers->deactivate(stopped) : stopped();
 }
 
 void Ownership::note_stuck(Vdisk& vdisk) {
