@@ -8,15 +8,12 @@ namespace svc::cache {
 namespace {
 
 constexpr uint32_t max_runs = 256;
-constexpr uint32_t full_load = 8192;
+constexpr uint32_t full_load = max_runs * DestageRun::least_load;
 // Gathering and sending a run takes the shard's time, so hosts get a turn between them.
 constexpr uint32_t max_turn_load = 256;
 constexpr Nanos tick_period = 250 * millisecond;
 constexpr Nanos idle_after = second;
 constexpr uint32_t trickle_runs_per_tick = 4;
-
-// A small write costs the array more than its size.
-uint32_t load_of(const DestageRun& run) { return std::max(run.page_count, full_load / max_runs); }
 
 }  // namespace
 
@@ -74,7 +71,7 @@ uint32_t Destager::background_limit() const {
     const uint64_t percent = percent_dirty();
     if (quota_.has_waiters() || percent >= 90 || hurried_) return full_load;
     // The level settles where destage just keeps up, so reads find as few writes ahead of them as can be.
-    const uint32_t by_level = percent < 50 ? 0 : full_load / max_runs << (percent - 50) / 5;
+    const uint32_t by_level = percent < 50 ? 0 : DestageRun::least_load << (percent - 50) / 5;
     return std::max(by_level, shard_.now() - last_write_ >= idle_after ? full_load / 4 : 0);
 }
 
@@ -101,14 +98,14 @@ bool Destager::send_from(List<WriteBack>& vdisks) {
     DestageRun& run = runs_.take();
     run.started = shard_.now();
     vdisk.start_run(run);
-    turn_load_ += load_of(run);
-    load_ += load_of(run);
+    turn_load_ += run.load();
+    load_ += run.load();
     enlist(vdisk);
     return true;
 }
 
 void Destager::on_run_ended(DestageRun& run) {
-    load_ -= load_of(run);
+    load_ -= run.load();
     runs_.give_back(run);
     if (dirty_pages_ == stuck_pages_) drip_.release_if_unwanted();
     kick();

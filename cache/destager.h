@@ -23,6 +23,10 @@ class WriteBack;
 // Neighbouring dirty pages on their way down.
 struct DestageRun : ListNode {  // Linked by its vdisk.
     static constexpr uint32_t max_pages = max_io_bytes / page_bytes;
+    static constexpr uint32_t least_load = 32;
+
+    // In pages. A small write costs the array more than its size.
+    uint32_t load() const { return std::max(page_count, least_load); }
 
     BlockIo io;
     Nanos started = 0;

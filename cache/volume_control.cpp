@@ -136,7 +136,7 @@ void Volume::forget_clean_pages() {
 void Volume::set_prepared(bool prepared) {
     admit_arrivals();
     prepared_ = prepared;
-    write_back_.set_hurried(prepared_ || write_through_);
+    write_back_.set_hurried(prepared_ || write_through_, prepared_);
 }
 
 void Volume::disown_pages() {
@@ -176,7 +176,7 @@ void Volume::adopt(Page& page) {
 
 void Volume::set_write_through(bool on) {
     write_through_ = on;
-    write_back_.set_hurried(prepared_ || write_through_);
+    write_back_.set_hurried(prepared_ || write_through_, prepared_);
 }
 
 void Volume::stand_down(bool discard_dirty, Done done) {

@@ -108,8 +108,9 @@ std::vector<uint64_t> WriteBack::list_dirty_pages() const {
     return indices;
 }
 
-void WriteBack::set_hurried(bool hurried) {
+void WriteBack::set_hurried(bool hurried, bool gently) {
     hurried_ = hurried;
+    gentle_ = gently;
     if (has_work()) destager_.schedule(*this);
 }
 

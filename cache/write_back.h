@@ -50,7 +50,8 @@ public:
         return backing_.outbox == nullptr || backing_.outbox->is_acked(last_release_);
     }
     // Destages at full speed, though nobody waits.
-    void set_hurried(bool hurried);
+    // `gently`: but with little in flight, as hosts' writes go through and would queue behind it.
+    void set_hurried(bool hurried, bool gently);
 
     // Makes a write's leased pages the cache's own. From here on it is readable, and survives the process.
     void commit(const BlockIo& write);
@@ -68,7 +69,7 @@ public:
     void discard_all();
 
     // For the destager.
-    bool has_work() const { return !paused_ && !(urgent_.empty() && queue_.empty()); }
+    bool has_work() const { return !paused_ && (!urgent_.empty() || queue_may_go()); }
     bool is_pressing() const { return !urgent_.empty() || barrier_.pages > 0 || failing_ || hurried_; }
     void start_run(DestageRun& run);
 
@@ -86,6 +87,10 @@ private:
     void release(Page& page);
     void mark_clean(Page& page);
 
+    bool queue_may_go() const {
+        constexpr uint32_t gentle_load = 2 * DestageRun::max_pages;
+        return !queue_.empty() && (!gentle_ || load_ < gentle_load);
+    }
     Page* joinable(const Page& page, int step) const;
     void write_run(DestageRun& run, uint32_t first_sector, uint32_t sectors);
     void write_next_part(DestageRun& run);
@@ -111,7 +116,9 @@ private:
     bool urgent_turn_ = false;
     uint64_t dirty_pages_ = 0;  // Superseded versions that are still destaging count too.
     List<DestageRun> runs_;
+    uint32_t load_ = 0;  // Of those.
     bool hurried_ = false;
+    bool gentle_ = false;
     uint64_t last_release_ = 0;
 
     List<BlockIo> range_waiters_;

@@ -25,6 +25,7 @@ Page* WriteBack::joinable(const Page& page, int step) const {
     if (other == nullptr || other->dirty == 0 || other->flags.destaging || other->flags.blocked)
         return nullptr;
     if (page.flags.suspect || other->flags.suspect || has_gaps(page) || has_gaps(*other)) return nullptr;
+    if (gentle_ && page.flags.urgent != other->flags.urgent) return nullptr;
     const Page& lower = step < 0 ? *other : page;
     const Page& upper = step < 0 ? page : *other;
     return (to_write(lower) & 0x80) != 0 && (to_write(upper) & 1) != 0 ? other : nullptr;
@@ -32,7 +33,7 @@ Page* WriteBack::joinable(const Page& page, int step) const {
 
 void WriteBack::start_run(DestageRun& run) {
     // In turns, so that a stream of FUA writes cannot starve a flush.
-    urgent_turn_ = !urgent_.empty() && (!urgent_turn_ || barrier_.pages == 0 || queue_.empty());
+    urgent_turn_ = !urgent_.empty() && (!urgent_turn_ || barrier_.pages == 0 || !queue_may_go());
     Page* first = &(urgent_turn_ ? urgent_ : queue_).front();
     if (joinable(*first, 1) != nullptr || joinable(*first, -1) != nullptr)
         table_.prefetch(backing_.key, first->index - first->index % DestageRun::max_pages,
@@ -49,6 +50,7 @@ void WriteBack::start_run(DestageRun& run) {
         last = page;
     }
     runs_.push_back(run);
+    load_ += run.load();
     run.unwritten = run.page_count == 1 ? to_write(*first) : 0;
     if (run.unwritten != 0) return write_next_part(run);
     const uint32_t begin = first_run(to_write(*first)).first;
@@ -87,6 +89,7 @@ void WriteBack::on_written(DestageRun& run) {
     report_stuck_pages();
 
     run.unlink();
+    load_ -= run.load();
     destager_.on_run_ended(run);
     if (has_work()) destager_.schedule(*this);
     if (runs_.empty()) quiet_.sched_signal_all();

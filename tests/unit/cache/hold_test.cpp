@@ -85,6 +85,30 @@ TEST_CASE_METHOD(Held, "A prepared volume writes through, and its hold waits for
     CHECK(is_below(0, 3));
 }
 
+TEST_CASE_METHOD(Held, "A prepared volume drains with little in flight ahead of a host's write", "[hold]") {
+    for (uint64_t page = 0; page < 200; page += 2) REQUIRE(write(volume, page * 8, 8, 1) == Status::ok);
+    REQUIRE(write(volume, 4096, 512, 1) == Status::ok);
+    std::vector<uint64_t> sizes;
+    disk.fault = [&sizes](const BlockIo& io) {
+        sizes.push_back(io.sectors);
+        return Status::ok;
+    };
+    disk.stalled = true;
+    volume.set_prepared(true);
+    const Result drained;
+    volume.drain(drained);
+    shard.advance(second);
+    CHECK(disk.in_flight() == 16);
+    const Answer through = begin_write(volume, 4104, 8, 2);
+    shard.advance(second);
+    CHECK(disk.in_flight() == 17);
+
+    disk.stalled = false;
+    shard.advance(second);
+    CHECK((drained.is(Status::ok) && ended(through, Status::ok) && is_below(4104, 2)));
+    CHECK(std::ranges::max(sizes) == 512 - 16);  // Its page did not take its neighbours along.
+}
+
 TEST_CASE_METHOD(Held, "A release keeps clean pages only if it is told to", "[hold]") {
     REQUIRE(write(volume, 0, 8, 1) == Status::ok);
     REQUIRE(hold().is(Status::ok));
