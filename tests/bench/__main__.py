@@ -14,6 +14,7 @@ from pathlib import Path
 
 from bench import (
     beyond_cases,
+    copy_cases,
     figures,
     in_process_cases,
     node_cases,
@@ -44,6 +45,10 @@ _FUNCTIONS: list[Callable[[Plan], list[Row]]] = [
     beyond_cases.beyond_disk,
     beyond_cases.beyond_ram,
     beyond_cases.scan,
+    copy_cases.thin,
+    copy_cases.flashcopy_start,
+    copy_cases.snapshots,
+    copy_cases.background_copies,
     size_cases.footprint,
     size_cases.many_vdisks,
     size_cases.many_hosts,
