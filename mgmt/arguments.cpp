@@ -27,9 +27,8 @@ const Option* match_option(const Command& command, std::string_view word) {
 
 [[noreturn]] void refuse_unknown_option(const Command& command, std::string_view word) {
     // The nearest word to -rsize is -size, which means something else.
-    if (const std::string lower = lower_case(trimmed(word)); lower == "-rsize" || lower == "-autoexpand")
-        throw Refusal(Code::unknown_option,
-                      "{} is for thin vdisks, which this release does not have; leave it out", lower);
+    if (lower_case(trimmed(word)) == "-rsize")
+        throw Refusal(Code::unknown_option, "{0} has no option -rsize; see svcctl help {0}", command.name);
     std::vector<std::string> names;
     for (const Option* option : options_of(command)) names.push_back(fmt::format("-{}", option->name));
     // What follows '=' may be a secret.

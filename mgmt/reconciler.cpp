@@ -23,6 +23,16 @@ bool same_tuning(const backend::Tuning& one, const backend::Tuning& other) {
     return fields(one) == fields(other);
 }
 
+// The layers of a retired plan throw writes away. So to them, a vdisk whose image is to have every write
+// lives on until it is released, and none of its copies leaves.
+vdisk::Plan last_plan(const Retiree& retiree) {
+    vdisk::Plan plan = retiree.plan;
+    if (!retiree.keep_data) return plan;
+    plan.retired = false;
+    for (vdisk::CopyPlan& copy : plan.copies) copy.successor = copy.heir = 0;
+    return plan;
+}
+
 }  // namespace
 
 struct Reconciler::Touched {
@@ -204,7 +214,9 @@ vdisk::Update Reconciler::own_part(const std::set<uint64_t>& vdisks, const vdisk
     for (const uint64_t serial : vdisks) {
         const Vdisk* wanted = wanted_vdisk(serial);
         const bool has_plan = known.plans().contains(serial);
-        if (wanted != nullptr && (!has_plan || update.plans.contains(serial)))
+        if (wanted != nullptr && wanted->plan.retired)
+            own.plans[serial] = last_plan(config_.retirees.at(serial));
+        else if (wanted != nullptr && (!has_plan || update.plans.contains(serial)))
             own.plans[serial] = wanted->plan;
         if (wanted == nullptr && has_plan) own.plans[serial] = std::nullopt;
     }

@@ -32,6 +32,12 @@ void check_unmapped(const Job& job, const Vdisk& vdisk, const Arguments& argumen
 }
 
 void check_whole(const Vdisk& vdisk) {
+    for (const vdisk::CopyPlan& copy : vdisk.plan.copies)
+        if (copy.image_mdisk != 0 && !copy.in_sync && !copy.migrant)
+            throw Refusal(Code::wrong_state,
+                          "The image copy of {} is out of sync, so its mdisk lacks writes; wait for "
+                          "lsvdisksyncprogress, or give -discardimage",
+                          vdisk.name);
     if (vdisk.corrupt)
         throw Refusal(Code::unsuitable_object,
                       "The vdisk {} may have lost writes, which its mdisk would not show; accept that with "

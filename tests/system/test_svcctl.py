@@ -38,7 +38,7 @@ def test_every_command_has_help_with_no_node():
     [
         (["lsvdsk"], "CMMVC7205E There is no command lsvdsk; did you mean lsvdisk?"),
         (["mkvdisk", "-mdiskgroup", "p"], "did you mean -mdiskgrp?"),
-        (["mkvdisk", "-rsize", "2%"], "CMMVC5709E -rsize is for thin vdisks"),
+        (["mkvolume", "-rsize", "2%"], "CMMVC5709E mkvolume has no option -rsize; see svcctl help"),
         (["lsnode"], "SVCCTL_SOCKET"),
         (["--socket", "/nonexistent/control.sock", "lsnode"], "start svcnode"),
         ([], "Usage:"),

@@ -1,4 +1,4 @@
-"""What a release without plans has stored opens whole, from a database and from etcd; what a newer one has is not misread."""
+"""What an older release has stored, in a database or in etcd, opens whole. What a newer one has is not misread."""
 
 import json
 import sqlite3
