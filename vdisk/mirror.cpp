@@ -25,7 +25,6 @@ Mirror::Copy Mirror::make_copy(const CopyPlan& plan) {
     copy.device = &copy.disk->device();
     copy.thin = copy.disk->thin();
     if (copy.thin != nullptr) {
-        copy.is_short = has_promised_;
         copy.thin->on_wish = on_wish;
         copy.thin->on_upkeep = on_work;
     }
@@ -108,6 +107,12 @@ void Mirror::restart_sweep() {
     on_work();
 }
 
+void Mirror::detach(Copy& copy) {
+    copy.end_syncing();
+    attach_after_ = grounds_.shard.now() + retry_pause;
+    restart_sweep();
+}
+
 Task<Status> Mirror::prepare() {
     if (!ledger_.is_open() || copies_.empty()) co_return Status::offline;
     if (!log_ || log_->is_loaded()) co_return Status::ok;
@@ -166,10 +171,8 @@ Task<Status> Mirror::write_copy(Copy& copy, Access access, Results& results) {
     const Status status = co_await perform(*copy.device, access);
     results.at(copy.index) = status;
     if (status != Status::ok) {
-        copy.is_syncing = false;
-        attach_after_ = grounds_.shard.now() + retry_pause;
         log_->note_difference(access);
-        restart_sweep();
+        detach(copy);
     }
     co_return status;
 }
@@ -243,58 +246,46 @@ Task<Stretch> Mirror::probe(Range range) {
 
 // A copy that is being synchronized gets what room it has, and holds up no write.
 Reserved Mirror::reserve(const Access& access) {
-    has_promised_ = true;
     Reserved all = Reserved::unneeded;
-    for (Copy& copy : copies_) {
-        if (copy.thin == nullptr) continue;
-        const bool is_asked = is_attached(copy) && (!log_ || copy.device->online());
-        Reserved one =
-            is_asked ? copy.thin->reserve(access.begin, access.size(), access.data) : Reserved::must_wait;
-        if (one == Reserved::must_wait && !(is_asked && is_current(copy))) {
-            copy.is_short = true;
-            one = Reserved::made;
-        }
-        all = std::max(all, one);
+    for (const Copy& copy : copies_) {
+        if (copy.thin == nullptr || !is_attached(copy)) continue;
+        const Reserved one = log_ && !copy.device->online()
+                                 ? Reserved::must_wait
+                                 : copy.thin->reserve(access.begin, access.size(), access.data);
+        all = std::max(all, must_promise(copy) ? one : std::min(one, Reserved::made));
     }
     return all;
 }
 
-// One current copy with room is enough: another that has none goes stale when the write comes. But it must be
-// one that has room for all the cache's other writes too.
+// One current copy with room is enough. Another that has none goes stale at once, as the write would be
+// stranded if that were the last one left.
 Task<Status> Mirror::await_reserve(Access access) {
-    has_promised_ = true;
     Results results;
     results.fill(Status::offline);
+    Status best = Status::offline;
     for (const Copy& copy : copies_) {
         if (!ledger_.is_open() || !is_attached(copy) || !copy.device->online()) continue;
         Status& status = results.at(copy.index) = Status::ok;
-        if (copy.thin != nullptr && is_current(copy))
+        if (must_promise(copy))
             status = co_await perform(*copy.thin, access);
         else if (copy.thin != nullptr &&
                  copy.thin->reserve(access.begin, access.size(), access.data) == Reserved::must_wait)
             status = Status::no_space;
+        if (best != Status::ok && is_current(copy)) best = status;
     }
-    const auto rank = [&](const Copy& copy) {
-        const Status status = results.at(copy.index);
-        const bool has_answered =
-            status == Status::ok || status == Status::no_space || status == Status::space_pending;
-        return std::tuple(is_current(copy), has_answered, !copy.is_short, status == Status::ok);
+    const auto is_short = [&](const Copy& copy) {
+        return must_promise(copy) && results.at(copy.index) != Status::ok;
     };
-    const auto best = std::ranges::max_element(copies_, {}, rank);
-    if (best == copies_.end()) co_return Status::offline;
-    if (results.at(best->index) != Status::ok) co_return results.at(best->index);
+    if (best != Status::ok || std::ranges::none_of(copies_, is_short)) co_return best;
     for (Copy& copy : copies_)
-        if (copy.thin != nullptr && results.at(copy.index) != Status::ok) copy.is_short = true;
-    co_return Status::ok;
+        if (is_short(copy)) detach(copy);
+    const bool stored = co_await demote(results);
+    co_return stored ? Status::ok : Status::offline;
 }
 
 void Mirror::forget_promises(Range range) {
-    const bool is_clean = range.end == everything.end;
-    if (is_clean) has_promised_ = false;
-    for (Copy& copy : copies_) {
-        if (is_clean) copy.is_short = false;
+    for (const Copy& copy : copies_)
         if (copy.thin != nullptr) copy.thin->forget_promises(range);
-    }
 }
 
 }  // namespace svc::vdisk

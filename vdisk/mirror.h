@@ -49,6 +49,9 @@ public:
     // Those of thin copies that wait for the cache to drain.
     std::vector<uint64_t> undrained_ceilings() const;
     void note_drained(const std::vector<uint64_t>& ceilings);
+    // The latest probation that waits for the same, or 0.
+    uint64_t undrained_probation() const;
+    void pass_probations(uint64_t latest);
     void deny(const Denial& denial);
     std::vector<Wish> wishes() const;
     bool contradicts_plan() const;
@@ -61,6 +64,11 @@ private:
     static constexpr size_t max_copies = 3;
 
     struct Copy {
+        void end_syncing() {
+            is_syncing = has_passed = false;
+            probation = 0;
+        }
+
         uint64_t id = 0;
         size_t index = 0;  // In the plan.
         std::shared_ptr<MdiskGroup> group;
@@ -69,7 +77,10 @@ private:
         ThinMap* thin = nullptr;
         uint64_t extents = 0;
         bool is_syncing = false;  // It is stale, and gets writes.
-        bool is_short = false;    // The cache may have a write for which only another copy has promised room.
+        // A thin copy that has been swept promises room as a current one does. It becomes current once the
+        // cache has drained what it promised none for.
+        uint64_t probation = 0;
+        bool has_passed = false;
     };
 
     // What became of a write, by the copy's index. One that was left out is offline.
@@ -81,6 +92,9 @@ private:
     bool is_current(const Copy& copy) const { return mark_of(copy) == mark::current; }
     bool is_stale(const Copy& copy) const { return !is_current(copy) && mark_of(copy) != mark::dropped; }
     bool is_attached(const Copy& copy) const { return copy.is_syncing || is_current(copy); }
+    bool must_promise(const Copy& copy) const {
+        return copy.thin != nullptr && (is_current(copy) || copy.probation != 0);
+    }
     bool lacks_a_copy() const;
     bool is_in_doubt(Range range) const;
     Copy make_copy(const CopyPlan& plan);
@@ -90,6 +104,7 @@ private:
     Task<Status> write_copy(Copy& copy, Access access, Results& results);
     Task<Status> spread(Access access, const Copy* source);
     Task<bool> demote(const Results& results);
+    void detach(Copy& copy);
     void restart_sweep();
 
     // mirror_upkeep.cpp
@@ -112,7 +127,7 @@ private:
     Nanos recorded_at_ = 0;
     Nanos attach_after_ = 0;
     bool is_blocked_ = false;
-    bool has_promised_ = false;  // Since the cache was last clean.
+    uint64_t probations_ = 0;
 };
 
 }  // namespace svc::vdisk

@@ -77,8 +77,15 @@ Task<Stretch> Mirror::sweep_from(uint64_t begin, const Pace& pace) {
         unmaps_cheaply() ? plan_.sectors : std::min(plan_.sectors, begin + 8 * pace.step_sectors());
     const Stretch hole = co_await vdisk::probe(*source->device, {begin, limit});
     const bool is_hole = hole.status == Status::ok && !hole.is_set;
-    const Range range{begin,
-                      is_hole ? hole.end : std::min(plan_.sectors, round_up(begin + 1, pace.step_sectors()))};
+    Range range{begin,
+                is_hole ? hole.end : std::min(plan_.sectors, round_up(begin + 1, pace.step_sectors()))};
+    // Where every copy was once filled, only the regions that differ are copied.
+    const auto is_unfilled = [&](const Copy& copy) {
+        return copy.is_syncing && is_stale(copy) && mark::filled_sectors(mark_of(copy)) < range.end;
+    };
+    if (const uint64_t alike = log_->next_agreement(range);
+        !is_hole && alike > begin && std::ranges::none_of(copies_, is_unfilled))
+        range.end = alike;
     Buffer buffer(grounds_, grounds_.background);
     if (!is_hole) co_await buffer.borrow();
     Hold hold(lock_);
@@ -109,16 +116,22 @@ Task<Stretch> Mirror::sweep_from(uint64_t begin, const Pace& pace) {
 Task<bool> Mirror::record_progress() {
     recorded_at_ = grounds_.shard.now();
     const bool stored = co_await ledger_.decide([this](Marks& marks) {
-        for (const Copy& copy : copies_) {
+        for (Copy& copy : copies_) {
             if (!copy.is_syncing || !is_stale(copy)) continue;
+            const bool is_swept = cursor_ == plan_.sectors;
+            if (is_swept && copy.thin != nullptr && copy.probation == 0) {
+                copy.probation = ++probations_;
+                on_work();
+            }
+            const bool is_ready = is_swept && (copy.thin == nullptr || copy.has_passed);
             const uint64_t filled = std::max(cursor_, mark::filled_sectors(mark_of(copy)));
-            marks.values[copy.id] = cursor_ == plan_.sectors ? mark::current : mark::stale(filled);
+            marks.values[copy.id] = is_ready ? mark::current : mark::stale(filled);
         }
         return true;
     });
     for (Copy& copy : copies_) {
         if (!copy.is_syncing || !is_current(copy)) continue;
-        copy.is_syncing = false;
+        copy.end_syncing();
         grounds_.clear(copy_stale, plan_.serial);
     }
     co_return stored;
@@ -177,7 +190,7 @@ Task<bool> Mirror::drop(uint64_t id) {
         marks.values[id] = mark::dropped;
         return true;
     });
-    if (stored) copy->is_syncing = false;
+    if (stored) copy->end_syncing();
     co_return stored;
 }
 
@@ -202,6 +215,19 @@ void Mirror::note_drained(const std::vector<uint64_t>& ceilings) {
         for (const uint64_t ceiling : ceilings)
             if (copy.thin != nullptr && copy.thin->undrained_ceiling() == ceiling)
                 copy.thin->note_drained(ceiling);
+}
+
+uint64_t Mirror::undrained_probation() const {
+    uint64_t latest = 0;
+    for (const Copy& copy : copies_)
+        if (!copy.has_passed) latest = std::max(latest, copy.probation);
+    return latest;
+}
+
+void Mirror::pass_probations(uint64_t latest) {
+    for (Copy& copy : copies_)
+        if (copy.probation != 0 && copy.probation <= latest) copy.has_passed = true;
+    on_work();
 }
 
 void Mirror::deny(const Denial& denial) {

@@ -71,11 +71,13 @@ void Stack::review_preparation() {
 Task<Nanos> Stack::drain_for_plans() {
     const std::vector<uint64_t> ceilings = mirror().undrained_ceilings();
     const bool prepares = is_prepared_ && flash().is_prepared() && !flash().is_drained;
-    if (ceilings.empty() && !prepares) co_return until_stirred;
+    const uint64_t probation = mirror().undrained_probation();
+    if (ceilings.empty() && probation == 0 && !prepares) co_return until_stirred;
     const Status status = co_await ask_cache(&Steward::drain, serial_);
     if (status != Status::ok || !chores_.is_enabled()) co_return retry_pause;
     if (prepares) flash().is_drained = is_prepared_;
     mirror().note_drained(ceilings);
+    mirror().pass_probations(probation);
     estate_.note_findings(serial_, true);
     co_return 0;
 }

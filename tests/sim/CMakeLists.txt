@@ -2,6 +2,11 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(sim OBJECT ${sources})
 target_link_libraries(sim PUBLIC svc_group svc_vdisk svc_backend test_support)
 target_link_options(sim INTERFACE LINKER:--wrap=mmap,--wrap=madvise,--wrap=posix_fallocate,--wrap=fsync)
+# Nearly every file includes these, and parsing them takes longer than the rest.
+target_precompile_headers(sim PRIVATE ${SVC_COMMON_HEADERS} node.h site.h)
+if(NOT SVC_SANITIZE)
+  target_compile_options(sim PRIVATE -O1)
+endif()
 
 string(LENGTH "${SVC_SANITIZE}" sanitized)
 set_property(SOURCE main.cpp seams.cpp PROPERTY COMPILE_DEFINITIONS SVC_SANITIZED=$<BOOL:${sanitized}>)
@@ -32,3 +37,8 @@ plant(stale_destage cache/write_back_runs.cpp "return enqueue(*kept);" "return m
 plant(no_fence mgmt/group/membership.cpp "around_.environment.fence_partner();" "{}")
 plant(lost_refund cache/mirror.cpp "link_.room().sched_signal_n(Link::max_data_bytes - count * page_bytes);" "")
 plant(no_lease mgmt/group/membership_pairing.cpp "lease.set(grants_.held_until())" "lease.set(Lease::forever)")
+
+plant(no_promise cache/space.cpp "return answer != Reserved::must_wait;" "return true;")
+plant(old_pages vdisk/stack_chores.cpp "started && targets.contains(vdisk)" "false")
+plant(stale_copy vdisk/mirror.cpp "if (!is_current(copy) || !copy.device->online()) continue;" "if (!copy.device->online()) continue;")
+plant(deaf_move vdisk/relocator.cpp "access.begin < cursor_" "false")

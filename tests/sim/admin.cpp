@@ -137,12 +137,11 @@ void Admin::record_loss(const group::Loss& loss) {
         fail("a loss under ups = true left vdisks online");
     (loss.all_offline || !loss.offline.empty() ? loss_offline : loss_online)();
     for (auto [serial, record] : Configuration(site_.etcd.configuration())) {
-        if (!record.cached) continue;
         // What an offline vdisk has lost is forgiven only at recovervdisk.
-        if (loss.all_offline || std::ranges::count(loss.offline, serial) > 0) {
+        if ((loss.all_offline && record.cached) || std::ranges::count(loss.offline, serial) > 0) {
             record.corrupt = true;
             put(record);
-        } else if (loss.whole_cache) {
+        } else if (loss.whole_cache && record.cached) {
             site_.oracle.forgive(serial, false);
         }
     }
@@ -151,7 +150,7 @@ void Admin::record_loss(const group::Loss& loss) {
 void Admin::recover_vdisks() {
     for (auto [serial, record] : Configuration(site_.etcd.configuration())) {
         if (!std::exchange(record.corrupt, false)) continue;
-        site_.oracle.forgive(serial, true);
+        if (record.cached) site_.oracle.forgive(serial, true);
         put(record);
     }
 }

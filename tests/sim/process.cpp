@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "cache/events.h"
+#include "core/block_device.h"
+
 namespace svc::sim {
 namespace {
 
@@ -50,6 +53,9 @@ Nanos Process::now() const {
 void Process::raise(const EventKind& kind, EventObject object, std::string detail) {
     add_to_hash(kind.id);
     say("node {} raises {} for {}: {}: {}", node, kind.id, object.serial, kind.summary, detail);
+    if (kind.id == cache::destage_failed.id && detail.starts_with(describe(Status::no_space)))
+        fail("stranded: node {} has acknowledged a write to vdisk {}, and is {}", node, object.serial,
+             detail);
 }
 
 void Process::post(Action action) {

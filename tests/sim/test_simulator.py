@@ -24,16 +24,20 @@ def test_no_mix_of_layers_breaks_an_invariant_and_every_case_happens():
 
 
 @pytest.mark.parametrize(
-    ("bug", "verdicts"),
+    ("bug", "script", "verdicts"),
     [
-        ("early_ack", ["unsafe"]),
-        ("stale_destage", ["stale data", "not stable", "unsafe"]),
-        ("no_fence", ["two writers", "older over newer", "late write"]),
-        ("lost_refund", ["leak", "no progress", "no service"]),
-        ("no_lease", ["stale data", "stale reservation", "two writers", "unsafe"]),
+        ("early_ack", "random", ["unsafe"]),
+        ("stale_destage", "random", ["stale data", "not stable", "unsafe"]),
+        ("no_fence", "random", ["two writers", "older over newer", "late write"]),
+        ("lost_refund", "random", ["leak", "no progress", "no service"]),
+        ("no_lease", "random", ["stale data", "stale reservation", "two writers", "unsafe"]),
+        ("no_promise", "layers", ["stranded", "needless lack of space"]),
+        ("old_pages", "layers", ["stale data"]),
+        ("stale_copy", "layers", ["stale data", "foreign data"]),
+        ("deaf_move", "layers", ["stale data", "foreign data", "not stable"]),
     ],
 )
-def test_a_planted_bug_is_caught(bug, verdicts):
-    done = simulate(f"svcsim_{bug}", "--failures", 1, "--replay", 0)
+def test_a_planted_bug_is_caught(bug, script, verdicts):
+    done = simulate(f"svcsim_{bug}", "--script", script, "--failures", 1, "--replay", 0)
     assert any(f": {verdict}: " in done.stdout for verdict in verdicts), done.stdout + done.stderr
     assert done.returncode == 1
