@@ -18,10 +18,12 @@ void Causeway::submit_twin(BlockIo& io, BlockDevice& device) {
             io.sectors = twin.sectors;
             io.mapped = twin.mapped;
         }
+        io.hit = twin.hit;
         idle_twins_.push_front(twin);
         answer(io, twin.status);
     });
     twin.fua = io.fua;
+    twin.hit = io.hit;
     twin.charge_like(io);
     device.submit(twin);
 }

@@ -75,6 +75,9 @@ Configuration::Configuration(Store& store) {
     load(load_all<Throttle>(store));
     load(load_all<FlashMap>(store));
     load(load_all<FlashGroup>(store));
+    load(load_all<Partnership>(store));
+    load(load_all<Relationship>(store));
+    load(load_all<RemoteGroup>(store));
 }
 
 // What goes is erased first, as what comes may have its id or its LUN.
@@ -100,6 +103,11 @@ Changes Configuration::apply(const std::vector<StoreChange>& records) {
     collect(changes.throttles, throttles, records);
     collect(changes.flash_maps, flash_maps, records);
     collect(changes.flash_groups, flash_groups, records);
+    collect(changes.partnerships, partnerships, records);
+    std::vector<Change<Relationship>> changed_relationships;
+    collect(changed_relationships, relationships, records);
+    std::vector<Change<RemoteGroup>> changed_remote_groups;
+    collect(changed_remote_groups, remote_groups, records);
     const auto newest = std::find_if(records.rbegin(), records.rend(), [](const StoreChange& record) {
         return record.kind == System::kind && record.record;
     });
@@ -115,15 +123,19 @@ Changes Configuration::apply(const std::vector<StoreChange>& records) {
     enact(changes.throttles);
     enact(changes.flash_maps);
     enact(changes.flash_groups);
+    enact(changes.partnerships);
+    enact(changed_relationships);
+    enact(changed_remote_groups);
     return changes;
 }
 
 Changes Configuration::everything() const {
-    return {as_new(mdisks.by_id()),     as_new(pools.by_id()),
-            as_new(vdisks.by_id()),     as_new(retirees),
-            as_new(hosts.by_id()),      as_new(host_clusters.by_id()),
-            as_new(mappings_),          as_new(throttles.by_id()),
-            as_new(flash_maps.by_id()), as_new(flash_groups.by_id())};
+    return {as_new(mdisks.by_id()),      as_new(pools.by_id()),
+            as_new(vdisks.by_id()),      as_new(retirees),
+            as_new(hosts.by_id()),       as_new(host_clusters.by_id()),
+            as_new(mappings_),           as_new(throttles.by_id()),
+            as_new(flash_maps.by_id()),  as_new(flash_groups.by_id()),
+            as_new(partnerships.by_id())};
 }
 
 void Configuration::put(const Mdisk& mdisk) {
@@ -219,6 +231,33 @@ void Configuration::put(const Throttle& throttle) {
 void Configuration::erase(const Throttle& throttle) {
     throttle_by_target_.erase(throttle.target);
     throttles.erase(throttle);
+}
+
+void Configuration::put(const Relationship& relationship) {
+    relationship_by_key_[relationship.key] = relationship.serial;
+    relationships.put(relationship);
+}
+
+void Configuration::erase(const Relationship& relationship) {
+    relationship_by_key_.erase(relationship.key);
+    relationships.erase(relationship);
+}
+
+const Partnership* Configuration::partnership_with(uint64_t partner_system) const {
+    for (const auto& [id, partnership] : partnerships.by_id())
+        if (partnership.system == partner_system) return &partnership;
+    return nullptr;
+}
+
+const Relationship* Configuration::relationship_with(uint64_t key) const {
+    const uint64_t* serial = find_in(relationship_by_key_, key);
+    return serial != nullptr ? &relationships.at(*serial) : nullptr;
+}
+
+const RemoteGroup* Configuration::remote_group_with(uint64_t key) const {
+    for (const auto& [id, group] : remote_groups.by_id())
+        if (group.key == key) return &group;
+    return nullptr;
 }
 
 const Throttle* Configuration::throttle_of(uint64_t target) const {

@@ -19,6 +19,10 @@ inline constexpr size_t max_pools = 1024;
 inline constexpr size_t max_vdisks = 10'000;
 inline constexpr size_t max_flash_maps = 10'000;
 inline constexpr size_t max_flash_groups = 500;
+inline constexpr size_t max_partnerships = 8;
+inline constexpr size_t max_relationships = 2048;
+inline constexpr size_t max_remote_groups = 256;
+inline constexpr size_t max_relationships_per_group = 256;
 inline constexpr size_t max_hosts = 2048;
 inline constexpr size_t max_host_clusters = 512;
 inline constexpr size_t max_throttles = max_vdisks + max_hosts + max_host_clusters + max_pools;
@@ -51,14 +55,16 @@ struct Changes {
     std::vector<Change<Throttle>> throttles;
     std::vector<Change<FlashMap>> flash_maps;
     std::vector<Change<FlashGroup>> flash_groups;
+    std::vector<Change<Partnership>> partnerships;
 };
 
 class Configuration {
 public:
     // Of record. A cluster's nodes share these, and no others.
-    static constexpr std::array kinds{System::kind,  NodeProfile::kind, Mdisk::kind,    Pool::kind,
-                                      Vdisk::kind,   Retiree::kind,     Host::kind,     HostCluster::kind,
-                                      Mapping::kind, Throttle::kind,    FlashMap::kind, FlashGroup::kind};
+    static constexpr std::array kinds{
+        System::kind,   NodeProfile::kind, Mdisk::kind,       Pool::kind,         Vdisk::kind,
+        Retiree::kind,  Host::kind,        HostCluster::kind, Mapping::kind,      Throttle::kind,
+        FlashMap::kind, FlashGroup::kind,  Partnership::kind, Relationship::kind, RemoteGroup::kind};
 
     // An empty store gives an empty configuration, whose system has the id 0.
     explicit Configuration(Store& store);
@@ -90,6 +96,11 @@ public:
     // Adds the removal of the throttles whose objects these records remove.
     void drop_orphaned_throttles(std::vector<StoreChange>& records) const;
 
+    // Each is null if there is none.
+    const Partnership* partnership_with(uint64_t partner_system) const;
+    const Relationship* relationship_with(uint64_t key) const;
+    const RemoteGroup* remote_group_with(uint64_t key) const;
+
     // Removed or not; null once it has been released.
     const Vdisk* vdisk_or_retiree(uint64_t serial) const;
     bool has_retiree_on(uint64_t mdisk) const { return retiree_mdisks_.contains(mdisk); }
@@ -111,6 +122,9 @@ public:
     Registry<Vdisk> vdisks{"vdisk", "vdisk", max_vdisks};
     Registry<FlashMap> flash_maps{"FlashCopy mapping", "fcmap", max_flash_maps};
     Registry<FlashGroup> flash_groups{"consistency group", "fccstgrp", max_flash_groups, 1};
+    Registry<Partnership> partnerships{"partnership", "partner", max_partnerships};
+    Registry<Relationship> relationships{"relationship", "rcrel", max_relationships};
+    Registry<RemoteGroup> remote_groups{"remote copy consistency group", "rccstgrp", max_remote_groups};
     Registry<Host> hosts{"host", "host", max_hosts};
     Registry<HostCluster> host_clusters{"host cluster", "hostcluster", max_host_clusters};
     Registry<Throttle> throttles{"throttle", "throttle", max_throttles};
@@ -123,6 +137,9 @@ private:
     void put(const Retiree& retiree);
     void put(const FlashMap& map) { flash_maps.put(map); }
     void put(const FlashGroup& group) { flash_groups.put(group); }
+    void put(const Partnership& partnership) { partnerships.put(partnership); }
+    void put(const Relationship& relationship);
+    void put(const RemoteGroup& group) { remote_groups.put(group); }
     void put(const Host& host);
     void put(const HostCluster& cluster) { host_clusters.put(cluster); }
     void put(const Mapping& mapping);
@@ -134,6 +151,9 @@ private:
     void erase(const Retiree& retiree);
     void erase(const FlashMap& map) { flash_maps.erase(map); }
     void erase(const FlashGroup& group) { flash_groups.erase(group); }
+    void erase(const Partnership& partnership) { partnerships.erase(partnership); }
+    void erase(const Relationship& relationship);
+    void erase(const RemoteGroup& group) { remote_groups.erase(group); }
     void erase(const Host& host);
     void erase(const HostCluster& cluster) { host_clusters.erase(cluster); }
     void erase(const Mapping& mapping);
@@ -151,6 +171,7 @@ private:
     std::set<std::pair<uint64_t, uint32_t>> pool_mdisks_, pool_vdisks_, cluster_hosts_;
     std::map<scsi::HostPort, uint64_t> port_owners_;
     std::map<uint64_t, uint64_t> throttle_by_target_;
+    std::map<uint64_t, uint64_t> relationship_by_key_;
     std::multiset<uint64_t> retiree_mdisks_;
     std::array<size_t, max_nodes + 1> vdisks_by_node_{};
     std::map<uint64_t, Mapping> mappings_;

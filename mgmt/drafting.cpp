@@ -81,6 +81,7 @@ vdisk::Draft::Outcome Drafting::work_out(const Steps& steps) {
         if (reason.starts_with("vdisk ") || reason.starts_with("pool ") || reason.starts_with("mdisk "))
             reason.insert(0, "the ");
         reason.front() = static_cast<char>(std::toupper(static_cast<unsigned char>(reason.front())));
+        if (objection.kind == Objection::Kind::busy) throw PassingRefusal(Code::wrong_state, "{}", reason);
         throw Refusal(code_for(objection.kind), "{}", reason);
     }
 }
@@ -172,7 +173,8 @@ void Drafting::unite(const std::set<uint64_t>& family, const Vdisk& leader) {
         if (member.moving_to != 0) refuse_moving(member);
         if (member.io_group() != leader.io_group())
             throw Refusal(Code::unsuitable_object,
-                          "The vdisk {} is in {} and {} is in {}, but FlashCopy needs them in one I/O group; "
+                          "The vdisk {} is in {} and {} is in {}, but copies that are taken together need "
+                          "one I/O group; "
                           "use movevdisk first",
                           member.name, io_group_name(member.io_group()), leader.name,
                           io_group_name(leader.io_group()));
@@ -184,6 +186,8 @@ void Drafting::store_vdisks(const vdisk::Update& update) {
     const Configuration& config = job_.config;
     for (const auto& entry : update.plans)
         if (entry.second || config.vdisk_or_retiree(entry.first) != nullptr) edit(entry.first);
+    for (const auto& [serial, flash] : update.flashes)
+        if (flash && flash->is_link() && !flash->controlled) edit(flash->target).open_to = 0;
     for (auto& [serial, vdisk] : vdisks_) {
         const auto changed = update.plans.find(serial);
         const auto retiree = config.retirees.find(serial);
@@ -194,6 +198,7 @@ void Drafting::store_vdisks(const vdisk::Update& update) {
         }
         vdisk.plan = changed != update.plans.end() ? *changed->second : job_.catalog().plan(serial);
         if (vdisk.moving_to != 0 && !vdisk.plan.is_simple()) refuse_moving(vdisk);
+        drop_ended_relationship(vdisk.plan);
         if (retiree != config.retirees.end())
             transaction.put(Retiree{vdisk, retiree->second.keep_data});
         else if (vdisk.plan.retired)
@@ -201,6 +206,13 @@ void Drafting::store_vdisks(const vdisk::Update& update) {
         else
             transaction.put(vdisk);
     }
+}
+
+void Drafting::drop_ended_relationship(const vdisk::Plan& plan) {
+    const Vdisk* before = job_.config.vdisks.find(plan.serial);
+    if (before == nullptr || plan.replica) return;
+    if (const Relationship* ended = job_.config.relationship_with(before->plan.replica.key))
+        transaction.erase(*ended);
 }
 
 void Drafting::retire(const Vdisk& vdisk) {

@@ -8,6 +8,7 @@
 // - A plan that retires takes its host mappings along, and the mdisks of its images become unmanaged.
 // - An heir becomes a vdisk, with the name that its parent's `heirs` give if that is still free.
 // - Vdisks that mappings or groups join get the source's preferred node, and are refused across I/O groups.
+// - A relationship goes with its vdisk's replica, and a FlashCopy's target is no longer blank.
 // - A consistency group with `autodelete` goes with its last mapping.
 #pragma once
 
@@ -54,6 +55,7 @@ private:
     void unite_families(const vdisk::Update& update);
     void unite(const std::set<uint64_t>& family, const Vdisk& leader);
     void store_vdisks(const vdisk::Update& update);
+    void drop_ended_relationship(const vdisk::Plan& plan);
     void retire(const Vdisk& vdisk);
     void store_maps(const vdisk::Update& update);
     void drop_emptied_groups(const vdisk::Update& update);

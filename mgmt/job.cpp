@@ -1,6 +1,7 @@
 #include "mgmt/job.h"
 
 #include <algorithm>
+#include <thread>
 
 namespace svc::mgmt {
 
@@ -51,6 +52,11 @@ void Job::unlocked(const std::function<void()>& work) {
         throw;
     }
     lock_.lock();
+}
+
+void Job::pause(std::chrono::milliseconds time) {
+    conclude();
+    unlocked([time] { std::this_thread::sleep_for(time); });
 }
 
 void Job::with_back_end(const std::function<void(backend::Backend&)>& work) {

@@ -57,6 +57,8 @@ public:
     // A commit failed in etcd. It may have been made all the same, and another node may have the lock.
     bool in_doubt() const { return in_doubt_; }
 
+    bool has_committed() const { return has_committed_; }
+
     // Takes the cluster's lock, if there is one to take, and catches up. Throws Error.
     void lock_cluster();
     // Waits until every node that is present acts on all that this one knows, but not long for one that is
@@ -105,6 +107,8 @@ public:
     }
     // Lets other commands run during `work`, which must not touch `config`.
     void unlocked(const std::function<void()>& work);
+    // Concludes, and lets other commands run for that long.
+    void pause(std::chrono::milliseconds time);
     // For the back end's calls that block: one at a time, while other commands run.
     void with_back_end(const std::function<void(backend::Backend&)>& work);
 
@@ -112,6 +116,7 @@ public:
     const Configuration& config;
     EventLog& events;
     Storage& storage() { return *node_.storage_; }
+    Partners& partners() { return *node_.partners_; }
     FrontEnd& front_end() { return *node_.front_end_; }
     Shards& shards() { return node_.shards_; }
     const Space& space() const { return node_.space_; }
@@ -133,6 +138,7 @@ private:
     std::optional<cluster::CommandLock> cluster_lock_;
     uint64_t sequence_ = 0;  // Of what the handler has seen under that lock.
     bool in_doubt_ = false;
+    bool has_committed_ = false;
     std::vector<std::shared_ptr<Pending>> unconfirmed_;
 };
 

@@ -30,6 +30,7 @@ void Job::lock_cluster() {
 }
 
 void Job::commit(Transaction transaction) {
+    has_committed_ = true;
     config.drop_orphaned_throttles(transaction.changes);
     if (cluster() == nullptr) {
         unconfirmed_.push_back(node_.apply(node_.store_alone(std::move(transaction))));

@@ -8,11 +8,14 @@
 #include "mgmt/job.h"
 #include "mgmt/loss.h"
 #include "mgmt/meter_reader.h"
+#include "mgmt/partners.h"
+#include "mgmt/replication.h"
 
 namespace svc::mgmt {
 namespace {
 
 constexpr std::chrono::minutes busy_patience{5};
+constexpr std::chrono::seconds passing_patience{10};
 constexpr std::chrono::minutes idle_interval{1};  // Of workers that are woken for all that they do.
 
 }  // namespace
@@ -65,6 +68,7 @@ std::shared_ptr<Pending> Node::apply(const std::vector<StoreChange>& records) {
     tell_event_log(changes);
     reconciler_->apply(changes, token);
     plan_keeper_.review_pools();
+    if (partners_ && !changes.partnerships.empty()) partners_->follow_partnerships();
     changed_.notify_all();
     return pending;
 }
@@ -120,13 +124,21 @@ void Node::with_job(const std::function<void(Job&)>& work) {
 
 Reply Node::run(const Arguments& arguments) {
     const Command& command = arguments.command();
-    Reply reply;
-    with_job([&](Job& job) {
-        if (command.changes_configuration()) job.lock_cluster();
-        reply = command.run(job, arguments);
-        job.conclude();
-    });
-    return reply;
+    const auto deadline = std::chrono::steady_clock::now() + passing_patience;
+    std::optional<Reply> reply;
+    while (!reply) {
+        with_job([&](Job& job) {
+            if (command.changes_configuration()) job.lock_cluster();
+            try {
+                reply = command.run(job, arguments);
+            } catch (const PassingRefusal&) {
+                if (job.has_committed() || std::chrono::steady_clock::now() > deadline) throw;
+                job.pause(std::chrono::milliseconds(20));
+            }
+            job.conclude();
+        });
+    }
+    return std::move(*reply);
 }
 
 Answer Node::execute(const std::vector<std::string>& words) {
@@ -166,6 +178,7 @@ void Node::stop_workers() {
         cluster_->stop();
         plan_keeper_.stop();  // A single node's last writes may yet need space.
     }
+    if (partners_) partners_->stop_calls();
     housekeeper_.stop();
     errand_runner_.stop();
     follower_.stop();
@@ -202,6 +215,9 @@ bool Node::quiesce() {
         front_end_->stop(logouts);
         logouts.wait();
     }
+    // A partner's writes must not arrive behind the drain.
+    if (partners_) partners_->hang_up();
+    if (replication_ && !cluster_) replication_->detach_all();
     const Status drained = recovered_ && !cluster_ ? drain_cache() : Status::ok;
     if (drained != Status::ok)
         log::warning("the back end cannot take the cache's data: {}", describe(drained));

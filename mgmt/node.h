@@ -32,6 +32,7 @@ class Arguments;
 class GroupCustodian;
 class Job;
 class MeterReader;
+class Partners;
 struct Reply;
 
 struct Claim {
@@ -73,6 +74,7 @@ public:
 private:
     friend class Job;
     friend class Housekeeper;
+    friend class Partners;
     friend class PlanKeeper;
 
     // A change that some host's commands may not have let go of yet.
@@ -172,7 +174,9 @@ private:
     NodeSteward steward_{homes_, lease_, [this] { plan_keeper_.note_findings(); }};
     std::unique_ptr<Storage> storage_;
     Homes homes_;
-    GroupCustodian* group_ = nullptr;               // In a cluster, the custodian of the one home.
+    GroupCustodian* group_ = nullptr;  // In a cluster, the custodian of the one home.
+    std::unique_ptr<Replication> replication_;
+    std::unique_ptr<Partners> partners_;
     std::unique_ptr<scsi::Switchyard> switchyard_;  // Null if there is one shard.
     std::unique_ptr<FrontEnd> front_end_;
     std::unique_ptr<Reconciler> reconciler_;

@@ -11,6 +11,8 @@
 #include "mgmt/loss.h"
 #include "mgmt/meter_reader.h"
 #include "mgmt/node.h"
+#include "mgmt/partners.h"
+#include "mgmt/replication.h"
 #include "mgmt/sole_custodian.h"
 
 namespace svc::mgmt {
@@ -63,6 +65,7 @@ void Node::start() {
     meters_ = std::make_unique<MeterReader>(shards_, *storage_, homes_);
     front_end_->listen(settings_, local_.srp_ports, memory_->pages(),
                        [this](const scsi::TargetPort& port) { add_port(port); });
+    partners_->start();
     serving_ = true;
     events_.raise(node_started, {}, "svcnode " SVC_VERSION);
     housekeeper_.start();
@@ -156,10 +159,14 @@ void Node::build_layers() {
         shards_.reactor(number).call([&] { build_home(number, states); });
     cluster_ ? steward_.serve_in_group(*storage_, group_->member()) : steward_.serve_alone(*storage_, states);
     build_front_end();
+    shards_.reactor().call(
+        [this] { replication_ = std::make_unique<Replication>(shards_, *storage_, homes_); });
+    partners_ = std::make_unique<Partners>(*this);
 
-    const Reconciler::Surroundings layers{shards_, config_, *storage_, homes_, switchyard_.get()};
+    const Reconciler::Surroundings layers{shards_,       config_, *storage_,
+                                          *replication_, homes_,  switchyard_.get()};
     reconciler_ = std::make_unique<Reconciler>(layers, id_, cluster_ != nullptr);
-    reporter_ = std::make_unique<Reporter>(*storage_, homes_, id_);
+    reporter_ = std::make_unique<Reporter>(*storage_, *replication_, homes_, id_);
     const Changes everything = config_.everything();
     space_.apply(everything);
     tell_event_log(everything);

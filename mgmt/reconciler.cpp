@@ -1,6 +1,7 @@
 #include "mgmt/reconciler.h"
 
 #include "cache/volume.h"
+#include "mgmt/replication.h"
 
 namespace svc::mgmt {
 namespace {
@@ -45,6 +46,7 @@ Reconciler::Reconciler(const Surroundings& with, uint32_t node, bool clustered)
     : reactor_(with.shards.reactor()),
       config_(with.config),
       storage_(with.storage),
+      replication_(with.replication),
       homes_(with.homes),
       access_(with.shards, with.homes, with.switchyard),
       io_group_(group::group_of(node)),
@@ -252,6 +254,8 @@ void Reconciler::update_vdisks(const std::set<uint64_t>& serials, const vdisk::U
     for (const uint64_t serial : serials)
         if (const Vdisk* vdisk = wanted_vdisk(serial)) vdisks.push_back(vdisk);
     reactor_.call([&] { apply_plans(vdisks, own_part(serials, update)); });
+    for (const Vdisk* vdisk : vdisks)
+        if (vdisk->plan.replica) replication_.attach(vdisk->serial, home_of(*vdisk, homes_));
 
     std::vector<std::vector<const Vdisk*>> by_home(homes_.size());
     for (const Vdisk* vdisk : vdisks) by_home[home_of(*vdisk, homes_)].push_back(vdisk);

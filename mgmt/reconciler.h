@@ -12,6 +12,8 @@
 
 namespace svc::mgmt {
 
+class Replication;
+
 class Reconciler {
 public:
     using Token = HostAccess::Token;
@@ -20,6 +22,7 @@ public:
         Shards& shards;
         const Configuration& config;
         Storage& storage;
+        Replication& replication;
         Homes& homes;
         scsi::Switchyard* switchyard;
     };
@@ -55,6 +58,7 @@ private:
     Reactor& reactor_;  // The storage's.
     const Configuration& config_;
     Storage& storage_;
+    Replication& replication_;
     Homes& homes_;
     HostAccess access_;
     Throttler throttler_{config_, homes_};

@@ -91,12 +91,22 @@ void describe(Archive& field, vdisk::Move& move) {
     field("count", move.count)("cancelled", move.cancelled);
 }
 
+void describe(Archive& field, vdisk::Replica& replica) {
+    field("key", replica.key)("set", replica.set)("partner", replica.partner)("role", replica.role);
+    field("cycle_seconds", replica.cycle_seconds)("running", replica.running)("yielding", replica.yielding);
+    field("consistent", replica.consistent)("freeze_time", replica.freeze_time)("frozen", replica.frozen);
+    field("change_vdisk", replica.change_vdisk)("owns_change_vdisk", replica.owns_change_vdisk);
+    field("snapshot_map", replica.snapshot_map)("restore_map", replica.restore_map);
+    field("ticket", replica.ticket)("removing", replica.removing)("log", replica.log);
+    field("region_sectors", replica.region_sectors)("log_is_first", replica.log_is_first);
+}
+
 void describe(Archive& field, vdisk::Plan& plan) {
     field("serial", plan.serial)("revision", plan.revision)("block_bytes", plan.block_bytes);
     field("sectors", plan.sectors)("copies", plan.copies).sparse("region_sectors", plan.region_sectors);
     field("sync_rate", plan.sync_rate)("migration_rate", plan.migration_rate);
     field.sparse("migration_paused", plan.migration_paused).sparse("evacuations", plan.evacuations);
-    field.sparse("move", plan.move).sparse("shed", plan.shed);
+    field.sparse("move", plan.move).sparse("shed", plan.shed).sparse("replica", plan.replica);
     field.sparse("incomplete", plan.incomplete).sparse("retired", plan.retired);
 }
 
@@ -108,6 +118,7 @@ void describe(Archive& field, vdisk::FlashPlan& flash) {
     field("previous_run", flash.previous_run)("base_run", flash.base_run)("spoiled", flash.spoiled);
     field("refused", flash.refused)("restoring", flash.restoring)("anchor", flash.anchor);
     field("parent_vdisk", flash.parent_vdisk)("parent_map", flash.parent_map)("start_time", flash.start_time);
+    field.sparse("controlled", flash.controlled).sparse("vital", flash.vital);
 }
 
 void describe(Archive& field, FlashMap& map) { describe(field, static_cast<Object&>(map))("plan", map.plan); }
@@ -136,6 +147,7 @@ void describe(Archive& field, Vdisk& vdisk) {
     field.sparse("snapshot_of", vdisk.snapshot_of)
         .sparse("discarded", vdisk.discarded)
         .sparse("heirs", vdisk.heirs);
+    field.sparse("open_to", vdisk.open_to);
     field.optional("draining", vdisk.draining).optional("node", vdisk.node).optional("tenure", vdisk.tenure);
     field.optional("moving_to", vdisk.moving_to).optional("arrival_state", vdisk.arrival_state);
     if (vdisk.tenure == 0) vdisk.tenure = vdisk.serial;
@@ -145,6 +157,25 @@ void describe(Archive& field, Retiree& retiree) {
     describe(field, static_cast<Vdisk&>(retiree));
     field("keep_data", retiree.keep_data);
     retiree.plan.retired = true;
+}
+
+void describe(Archive& field, Partnership& partnership) {
+    describe(field, static_cast<Object&>(partnership))("system", partnership.system);
+    field("addresses", partnership.addresses)("nodes", partnership.nodes)("stopped", partnership.stopped);
+    field("stretched_secret", partnership.stretched_secret)("link_mbits", partnership.link_mbits);
+    field("copy_percent", partnership.copy_percent);
+    field.sparse("link1", partnership.links[0]).sparse("link2", partnership.links[1]);
+}
+
+void describe(Archive& field, Relationship& relationship) {
+    describe(field, static_cast<Object&>(relationship))("key", relationship.key);
+    field("vdisk", relationship.vdisk)("is_master", relationship.is_master);
+    field("far_vdisk", relationship.far_vdisk)("far_change_vdisk", relationship.far_change_vdisk);
+}
+
+void describe(Archive& field, RemoteGroup& group) {
+    describe(field, static_cast<Object&>(group))("key", group.key)("partner", group.partner);
+    field("is_master", group.is_master);
 }
 
 void describe(Archive& field, scsi::HostPort& port) { field("protocol", port.protocol)("name", port.name); }
@@ -222,6 +253,9 @@ SVC_RECORD(Pool);
 SVC_RECORD(Vdisk);
 SVC_RECORD(FlashMap);
 SVC_RECORD(FlashGroup);
+SVC_RECORD(Partnership);
+SVC_RECORD(Relationship);
+SVC_RECORD(RemoteGroup);
 SVC_RECORD(Host);
 SVC_RECORD(HostCluster);
 SVC_RECORD(Mapping);

@@ -79,6 +79,8 @@ struct Pool : Object {
     uint32_t warning = 0;  // The percentage in use at which an event is raised, or 0 for none.
 };
 
+inline constexpr uint64_t any_partner = UINT64_MAX;
+
 // Its plan changes whenever its owner reports, so a copy of this record must not be kept across a wait and
 // then stored.
 struct Vdisk : Object {
@@ -91,8 +93,10 @@ struct Vdisk : Object {
 
     std::array<uint8_t, 16> uid{};
     vdisk::Plan plan;
-    uint64_t snapshot_of = 0;   // The vdisk that it was made as a snapshot of, which may have gone since.
-    bool discarded = false;     // It is a snapshot that goes once older ones can do without it.
+    uint64_t snapshot_of = 0;  // The vdisk that it was made as a snapshot of, which may have gone since.
+    bool discarded = false;    // It is a snapshot that goes once older ones can do without it.
+    // The one partner system that may overwrite and read it as an aux, or `any_partner` while it is blank.
+    uint64_t open_to = 0;
     std::vector<Object> heirs;  // The serials and names that copies will have once they are split off.
     bool cached = true;
     uint16_t weight = 100;
@@ -120,6 +124,38 @@ struct FlashMap : Object {
 struct FlashGroup : Object {
     static constexpr std::string_view kind = "fcconsistgrp";
     bool autodelete = false;  // It goes with its last mapping.
+};
+
+struct Partnership : Object {
+    static constexpr std::string_view kind = "partnership";
+    uint64_t system = 0;                 // The partner's id, once it has proved the secret.
+    std::vector<std::string> addresses;  // As an admin gave them.
+    std::vector<std::string> nodes;      // The addresses that the partner gave.
+    std::string stretched_secret;
+    uint32_t link_mbits = 0;  // 0 is no limit.
+    uint32_t copy_percent = 100;
+    bool stopped = false;
+    std::array<std::string, 2> links;  // Names that SVC's clients give and expect back.
+};
+
+// The labels of a remote copy relationship. Its state is the `replica` in the plan of its vdisk, and it goes
+// with that.
+struct Relationship : Object {
+    static constexpr std::string_view kind = "rcrelationship";
+    uint64_t key = 0;
+    uint64_t vdisk = 0;
+    bool is_master = false;
+    // As the partner last named them. They have no serials until it has made its side.
+    Object far_vdisk;
+    Object far_change_vdisk;
+};
+
+// Its members are the replicas whose `set` is its key.
+struct RemoteGroup : Object {
+    static constexpr std::string_view kind = "rcconsistgrp";
+    uint64_t key = 0;
+    uint64_t partner = 0;
+    bool is_master = false;  // While it is empty.
 };
 
 struct Host : Object {

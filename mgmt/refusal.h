@@ -24,6 +24,10 @@ enum class Code : uint16_t {
     lun_taken = 5879,
     wrong_state = 5903,
     sizes_differ = 5924,
+    in_remote_group = 5951,
+    already_replicated = 5959,
+    no_direction = 5963,
+    wrong_remote_state = 5982,
     failed = 6033,  // By a fault of the node or its back end, not of the command.
     limit_reached = 6034,
     already_exists = 6035,
@@ -40,9 +44,21 @@ enum class Code : uint16_t {
 class Refusal : public Error {
 public:
     template <class... Arguments>
-    Refusal(Code code, fmt::format_string<Arguments...> format, Arguments&&... arguments)
-        : Error("CMMVC{}E {}", static_cast<unsigned>(code),
-                fmt::vformat(format, fmt::make_format_args(arguments...))) {}
+    Refusal(Code its_code, fmt::format_string<Arguments...> format, Arguments&&... arguments)
+        : Error("CMMVC{}E {}", static_cast<unsigned>(its_code),
+                fmt::vformat(format, fmt::make_format_args(arguments...))),
+          code(its_code) {}
+
+    // Without the code.
+    std::string_view reason() const { return std::string_view(what()).substr(sizeof "CMMVC0000E"); }
+
+    Code code;
+};
+
+// Its cause is likely to end within moments.
+class PassingRefusal : public Refusal {
+public:
+    using Refusal::Refusal;
 };
 
 }  // namespace svc::mgmt

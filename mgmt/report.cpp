@@ -1,6 +1,7 @@
 #include "mgmt/report.h"
 
 #include "cache/volume.h"
+#include "mgmt/replication.h"
 #include "mgmt/shards.h"
 
 namespace svc::mgmt {
@@ -51,8 +52,10 @@ void Reporter::add_facts(Report& report, const Question& question) const {
     report.vdisks.resize(std::min(report.vdisks.size(), vdisks_a_report));
     call_for_each(homes_.front().reactor, report.vdisks, [&](VdiskFacts& facts) {
         const vdisk::Estate& estate = storage_.estate();
-        if (facts.owner == node_ && estate.has(facts.serial) && !is_plain(estate.catalog(), facts.serial))
-            facts.layers = estate.facts(facts.serial);
+        if (facts.owner != node_ || !estate.has(facts.serial) || is_plain(estate.catalog(), facts.serial))
+            return;
+        facts.layers = estate.facts(facts.serial);
+        replication_.add_facts(facts);
     });
 }
 

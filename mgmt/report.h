@@ -8,8 +8,11 @@
 #include "mgmt/home.h"
 #include "mgmt/readings.h"
 #include "vdisk/findings.h"
+#include "vdisk/replicator.h"
 
 namespace svc::mgmt {
+
+class Replication;
 
 struct Question {
     // The numbers go between nodes.
@@ -45,6 +48,9 @@ struct VdiskFacts {
     uint64_t read_hits = 0;
     uint64_t read_misses = 0;
     vdisk::Facts layers;  // From its owner. Empty too if it is one thick copy, and nothing is under way.
+    // From its owner, if it has a replica.
+    uint64_t revision = 0;  // Of the plan that hosts' requests meet.
+    vdisk::ReplicaFacts replica;
 };
 
 struct VdiskReservations {
@@ -79,7 +85,8 @@ std::map<uint64_t, T> by_vdisk(const std::vector<Report>& reports, std::vector<T
 
 class Reporter {
 public:
-    Reporter(Storage& storage, Homes& homes, uint32_t node) : storage_(storage), homes_(homes), node_(node) {}
+    Reporter(Storage& storage, Replication& replication, Homes& homes, uint32_t node)
+        : storage_(storage), replication_(replication), homes_(homes), node_(node) {}
 
     // For any thread but a shard, with no lock held. It may wait for the back end.
     Report answer(const Question& question) const;
@@ -94,6 +101,7 @@ private:
     std::string clear_reservations(uint64_t serial) const;
 
     Storage& storage_;
+    Replication& replication_;
     Homes& homes_;
     const uint32_t node_;
 };

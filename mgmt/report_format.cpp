@@ -15,7 +15,7 @@ void describe(Archive& field, Question& question) {
     field.optional("metered", question.metered);
 }
 
-// These three are terse so that thousands fit in one answer.
+// These four are terse so that thousands fit in one answer.
 void describe(Archive& field, vdisk::CopyFacts& copy) {
     field.row(copy.id, copy.online, copy.in_sync, copy.progress, copy.used_sectors);
 }
@@ -24,11 +24,17 @@ void describe(Archive& field, vdisk::FlashFacts& flash) {
     field.row(flash.serial, flash.ready, flash.progress, flash.clean_progress, flash.difference);
 }
 
+void describe(Archive& field, vdisk::ReplicaFacts& replica) {
+    field.row(replica.partner, replica.is_synchronized, replica.is_level, replica.is_receiving,
+              replica.progress, replica.freeze_time, replica.sent_bytes, replica.trouble);
+}
+
 void describe(Archive& field, VdiskFacts& facts) {
     field("s", facts.serial)("o", facts.owner)("u", facts.online)("c", facts.has_write_cache);
     field.sparse("d", facts.dirty_pages).sparse("h", facts.read_hits).sparse("m", facts.read_misses);
     field.sparse("l", facts.layers.copies).sparse("f", facts.layers.flashes);
-    field.sparse("p", facts.layers.move_progress);
+    field.sparse("p", facts.layers.move_progress).sparse("v", facts.revision);
+    if (facts.revision != 0) field("r", facts.replica);
 }
 
 void describe(Archive& field, scsi::Registrant& registrant) {

@@ -472,6 +472,8 @@ std::string settings_summary(const Settings& settings) {
         fmt::format("io_timeout {}ms\nno_path_timeout {}ms\nprobe_interval {}ms\n", timeouts.io / millisecond,
                     timeouts.no_path / millisecond, timeouts.probe / millisecond);
     if (settings.clustered()) text += cluster_summary(settings);
+    if (!settings.clustered() && settings.fabric_listen)
+        text += fmt::format("fabric {}\n", settings.fabric_listen->text());
     return text + "The file is valid.\n";
 }
 

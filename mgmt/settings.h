@@ -41,7 +41,7 @@ struct Settings {
     backend::Timeouts timeouts;
     std::string initiator_name;  // Empty: the back end makes one up.
 
-    // A single node ignores the rest. In a cluster, both addresses are set.
+    // Of the rest, a single node uses only `fabric_listen`, if it is set. In a cluster, both addresses are.
     EtcdSettings etcd;
     uint32_t io_group = 0;
     Nanos lease = 2 * second;

@@ -15,8 +15,9 @@ namespace {
 
 // Of the table and of every record in it. A database with a membership record has the even number. Formats 1
 // and 2 have the same table, and vdisk records without plans, which are converted as they are read.
-constexpr int single_format = 3;
-constexpr int cluster_format = 4;
+// Formats 3 and 4 have no remote copy.
+constexpr int single_format = 5;
+constexpr int cluster_format = 6;
 
 // SQLite checks its own structure, but would not notice a wrong digit in an extent's address.
 uint32_t checksum(std::string_view record) { return crc32c(std::as_bytes(std::span(record))); }

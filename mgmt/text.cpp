@@ -6,6 +6,7 @@
 #include <array>
 #include <cctype>
 #include <charconv>
+#include <chrono>
 #include <ctime>
 #include <numeric>
 #include <utility>
@@ -118,6 +119,11 @@ std::string capacity_text(uint64_t bytes, int decimals) {
     if (bytes >= tib) return in(tib, "TB");
     if (bytes >= gib) return in(gib, "GB");
     return bytes >= mib || bytes == 0 ? in(mib, "MB") : in(kib, "KB");
+}
+
+int64_t wall_milliseconds() {
+    const auto since = std::chrono::system_clock::now().time_since_epoch();
+    return std::chrono::duration_cast<std::chrono::milliseconds>(since).count();
 }
 
 std::string timestamp_text(int64_t unix_seconds) {

@@ -30,6 +30,8 @@ std::optional<uint64_t> parse_unit(std::string_view text);
 std::optional<uint64_t> parse_size(std::string_view text, uint64_t bare_unit = 1);
 // "1.00GB", as SVC prints capacities.
 std::string capacity_text(uint64_t bytes, int decimals = 2);
+// Since 1970.
+int64_t wall_milliseconds();
 // "YYMMDDHHMMSS", in local time.
 std::string timestamp_text(int64_t unix_seconds);
 

@@ -22,17 +22,25 @@ group::VdiskConfig Volumes::add(const Vdisk& vdisk, Storage::Lower lower) {
                                                                .cached = vdisk.cached,
                                                                .weight = vdisk.weight,
                                                                .corrupt = vdisk.corrupt});
-    entries_[vdisk.serial].volume = &volume;
+    Entry& entry = entries_[vdisk.serial];
+    entry.volume = &volume;
     return {.disk = {.serial = vdisk.serial,
                      .uid = vdisk.uid,
                      .block_bytes = vdisk.plan.block_bytes,
-                     .device = &volume,
+                     .device = &entry.front.emplace(volume, volume),
                      .buffers = &volume.buffers(),
                      .saved_state = vdisk.arrival_state},
             .tenure = vdisk.tenure,
             .preferred_node = vdisk.node,
             .volume = &volume,
             .layers = lower.layers};
+}
+
+void Volumes::divert(uint64_t serial, BlockDevice& detour,
+                     std::function<void(std::function<void()>)> let_go) {
+    Entry& entry = entries_.at(serial);
+    entry.front->divert(detour);
+    entry.let_go = std::move(let_go);
 }
 
 void Volumes::drain(uint64_t serial, Done done) {
@@ -66,7 +74,9 @@ void Volumes::remove(uint64_t serial, Done done) {
             ended(Status::ok);
         });
     };
-    enqueue(serial, {start, std::move(done)});
+    const auto begin = [this, serial, start, done = std::move(done)] { enqueue(serial, {start, done}); };
+    const auto let_go = has(serial) ? std::exchange(entries_.at(serial).let_go, nullptr) : nullptr;
+    let_go ? let_go(begin) : begin();
 }
 
 void Volumes::enqueue(uint64_t serial, Control control) {

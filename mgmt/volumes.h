@@ -4,6 +4,7 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <optional>
 #include <unordered_map>
 
 #include "core/link.h"
@@ -17,6 +18,25 @@ class Volume;
 }  // namespace svc::cache
 
 namespace svc::mgmt {
+
+// Stands in for a device, and sends its requests to that or, from some time on, to another.
+class Junction final : public BlockDevice {
+public:
+    Junction(const BlockDevice& described, BlockDevice& route) : described_(described), route_(&route) {}
+
+    void divert(BlockDevice& route) { route_ = &route; }
+
+    void submit(BlockIo& io) override { route_->submit(io); }
+    uint64_t sectors() const override { return described_.sectors(); }
+    bool online() const override { return described_.online(); }
+    uint32_t max_atomic_sectors() const override { return described_.max_atomic_sectors(); }
+    uint32_t unmap_granularity_sectors() const override { return described_.unmap_granularity_sectors(); }
+    bool has_write_cache() const override { return described_.has_write_cache(); }
+
+private:
+    const BlockDevice& described_;
+    BlockDevice* route_;
+};
 
 class Volumes {
 public:
@@ -34,6 +54,9 @@ public:
     bool has(uint64_t serial) const { return entries_.contains(serial); }
     cache::Volume& at(uint64_t serial) { return *entries_.at(serial).volume; }
 
+    // Sends hosts' requests by way of `detour`, until the volume's removal, which waits for `let_go`.
+    void divert(uint64_t serial, BlockDevice& detour, std::function<void(std::function<void()>)> let_go);
+
     // Those of one vdisk run one after another. Any that is behind its removal ends as `offline`.
     void drain(uint64_t serial, Done done);
     void hold(uint64_t serial, Done done);
@@ -50,6 +73,8 @@ private:
     };
     struct Entry {
         cache::Volume* volume = nullptr;
+        std::optional<Junction> front;
+        std::function<void(std::function<void()>)> let_go;
         uint32_t holds = 0;
         std::list<Control> controls;  // The first is under way.
     };

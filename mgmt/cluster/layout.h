@@ -15,8 +15,8 @@
 
 namespace svc::cluster {
 
-// Layout 1 has the same keys, and the records of the database's format 2.
-inline constexpr uint32_t layout_version = 2;
+// Layouts 1 and 2 have the same keys, and the records of the database's formats 2 and 4.
+inline constexpr uint32_t layout_version = 3;
 
 class Keys {
 public:

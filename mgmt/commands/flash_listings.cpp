@@ -109,7 +109,7 @@ Row map_row(const Job& job, const MapView& view, bool detailed) {
         .add("partner_FC_name", name_text(partner))
         .add("restoring", yes_no(flash.restoring))
         .add("start_time", time_text(flash.start_time))
-        .add("rc_controlled", "no");
+        .add("rc_controlled", yes_no(flash.controlled));
     if (detailed)
         row.add("autodelete", on_off(flash.autodelete))
             .add("grain_size", flash.grain_sectors * sector_bytes / kib)

@@ -22,6 +22,12 @@ uint64_t group_from(Job& job, const Arguments& arguments) {
     return typed == "0" ? 0 : job.use(job.config.flash_groups.named(typed)).serial;
 }
 
+void check_is_users(const FlashMap& map) {
+    if (map.plan.controlled)
+        throw Refusal(Code::vdisk_in_use,
+                      "The mapping {} belongs to a remote copy relationship, which runs it", map.name);
+}
+
 Reply mkfcmap(Job& job, const Arguments& arguments) {
     FlashPlan flash{.source = job.use(job.config.vdisks.named(arguments.text("source"))).serial,
                     .target = job.use(job.config.vdisks.named(arguments.text("target"))).serial,
@@ -42,6 +48,7 @@ Reply mkfcmap(Job& job, const Arguments& arguments) {
 Reply chfcmap(Job& job, const Arguments& arguments) {
     arguments.require_some_option();
     FlashMap map = job.take(job.config.flash_maps.named(arguments.object()));
+    check_is_users(map);
     const uint64_t group = arguments.has("consistgrp") ? group_from(job, arguments) : map.plan.group;
     apply_name(map, job.config.flash_maps, arguments);
     const std::string autodelete = arguments.text_or("autodelete", "");
@@ -64,6 +71,7 @@ Reply chfcmap(Job& job, const Arguments& arguments) {
 Reply rmfcmap(Job& job, const Arguments& arguments) {
     await_starts(job, job.config.flash_maps.named(arguments.object()).serial);
     const FlashMap map = job.take(job.config.flash_maps.named(arguments.object()));
+    check_is_users(map);
     const bool force = arguments.has("force");
     if (force && map.plan.is_link()) {
         stop_run(job, {map.name, {map.serial}}, true);

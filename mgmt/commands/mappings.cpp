@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "mgmt/commands/hosts.h"
+#include "mgmt/commands/remote.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/commands/vdisks.h"
 #include "mgmt/events.h"
@@ -86,7 +87,15 @@ uint32_t map_vdisk(Job& job, const Object& owner, const Arguments& arguments) {
     check_sharing(job.config, owner, vdisk, arguments.has("force"));
     check_room(job.config, owner);
     const uint32_t lun = choose_lun(job.config, owner, arguments);
-    job.commit(Transaction().put(Mapping{job.new_serial(), owner.serial, vdisk.serial, lun}));
+    if (const Relationship* relationship = relationship_of(job, vdisk);
+        relationship != nullptr && !vdisk.plan.replica)
+        throw Refusal(
+            Code::unsuitable_object,
+            "The vdisk {} is a change volume of {}, and no host may have it; use mksnapshot for an image",
+            vdisk.name, relationship->name);
+    Transaction transaction;
+    if (Vdisk used = vdisk; std::exchange(used.open_to, 0) != 0) transaction.put(used);
+    job.commit(transaction.put(Mapping{job.new_serial(), owner.serial, vdisk.serial, lun}));
     return lun;
 }
 

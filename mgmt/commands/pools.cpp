@@ -7,6 +7,7 @@
 #include "mgmt/commands/copies.h"
 #include "mgmt/commands/copy_options.h"
 #include "mgmt/commands/mdisks.h"
+#include "mgmt/commands/remote.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/commands/vdisks.h"
 #include "mgmt/drafting.h"
@@ -175,12 +176,16 @@ Reply rmmdiskgrp(Job& job, const Arguments& arguments) {
         check_removable(pool, *vdisk, arguments.has("force"));
         vdisks.push_back(job.take(*vdisk));
     }
+    // Change volumes can go only after their relationships.
+    std::ranges::stable_partition(vdisks,
+                                  [](const Vdisk& vdisk) { return static_cast<bool>(vdisk.plan.replica); });
     Drafting drafting(job);
     for (const Mdisk* mdisk : job.config.mdisks_of(pool)) drafting.put(as_unmanaged(job.take(*mdisk)));
     drafting.transaction.erase(pool);
     drafting.commit([&](vdisk::Draft& draft) {
         for (const Vdisk& vdisk : vdisks) draft.retire(vdisk.serial, true);
     });
+    tell_partners_of_removal(job, vdisks);
     await_release(job, vdisks);
     return {};
 }

@@ -3,6 +3,7 @@
 
 #include "mgmt/commands/copies.h"
 #include "mgmt/commands/flashcopy.h"
+#include "mgmt/commands/remote.h"
 #include "mgmt/commands/subjects.h"
 
 namespace svc::mgmt {
@@ -28,7 +29,7 @@ constexpr std::array providers{
     ProgressProvider{"removal", removals},       ProgressProvider{"preparation", preparations},
     ProgressProvider{"flashcopy", flash_copies}, ProgressProvider{"cleaning", cleanings},
     ProgressProvider{"sync", synchronizations},  ProgressProvider{"migration", migrations},
-    ProgressProvider{"evacuation", evacuations},
+    ProgressProvider{"evacuation", evacuations}, ProgressProvider{"remotecopy", remote_copies},
 };
 
 Row progress_row(std::string_view type, const std::string& work, const Progress& progress) {

@@ -17,6 +17,8 @@ Subject mapping_commands();
 Subject flashcopy_commands();
 Subject mirror_commands();
 Subject migration_commands();
+Subject partnership_commands();
+Subject remote_copy_commands();
 Subject throttle_commands();
 Subject statistics_commands();
 Subject progress_commands();

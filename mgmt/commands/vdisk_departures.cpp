@@ -1,6 +1,7 @@
 // Taking vdisks from their I/O group: for good, or for another.
 #include "mgmt/commands/mdisks.h"
 #include "mgmt/commands/nodes.h"
+#include "mgmt/commands/remote.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/commands/vdisks.h"
 #include "mgmt/drafting.h"
@@ -29,6 +30,22 @@ void check_unmapped(const Job& job, const Vdisk& vdisk, const Arguments& argumen
         !arguments.has("removehostmappings"))
         throw Refusal(Code::vdisk_in_use, "The vdisk {} is mapped to a host; unmap it, or give {}",
                       vdisk.name, arguments.command().name == "rmvdisk" ? "-force" : "-removehostmappings");
+}
+
+// Whether its mappings and its relationship go with it. Refuses if only one of the two may.
+bool may_take_along(const Job& job, const Vdisk& vdisk, const Arguments& arguments) {
+    if (arguments.has("force")) return true;
+    if (!vdisk.plan.replica) return arguments.has("removefcmaps");
+    if (!arguments.has("removercrelationships"))
+        throw Refusal(Code::vdisk_in_use, "The vdisk {} is in the relationship {}; remove that, or give {}",
+                      vdisk.name, relationship_of(job, vdisk)->name,
+                      arguments.command().name == "rmvdisk" ? "-force" : "-removercrelationships");
+    for (const vdisk::FlashPlan* flash : job.catalog().flashes_at(vdisk.serial))
+        if (!flash->controlled && !arguments.has("removefcmaps"))
+            throw Refusal(Code::vdisk_in_use,
+                          "The FlashCopy mapping {} has the vdisk {}; remove that, or give -removefcmaps",
+                          job.config.flash_maps.at(flash->serial).name, vdisk.name);
+    return true;
 }
 
 void check_whole(const Vdisk& vdisk) {
@@ -82,6 +99,11 @@ void await_owner(Job& job, const Vdisk& vdisk, uint32_t node) {
 
 // What its owner has decided about its copies and mappings stays with its group.
 void check_movable(const Job& job, const Vdisk& vdisk) {
+    if (const Relationship* relationship = relationship_of(job, vdisk))
+        throw Refusal(
+            Code::vdisk_in_use,
+            "The vdisk {} cannot leave its I/O group while the relationship {} has it; remove that first",
+            vdisk.name, relationship->name);
     if (const auto flashes = job.catalog().flashes_at(vdisk.serial); !flashes.empty())
         throw Refusal(Code::vdisk_in_use,
                       "The vdisk {} cannot leave its I/O group while the FlashCopy mapping {} has it; remove "
@@ -148,7 +170,7 @@ Reply rmvdisk(Job& job, const Arguments& arguments) {
         if (copy.image_mdisk != 0) job.take(job.config.mdisks.at(copy.image_mdisk));
     }
     const auto retire = [&](vdisk::Draft& draft) {
-        draft.retire(vdisk.serial, arguments.has("force") || arguments.has("removefcmaps"));
+        draft.retire(vdisk.serial, may_take_along(job, vdisk, arguments));
     };
     const bool keep_data = vdisk.has_image() && !discard;
     if (keep_data) {
@@ -167,6 +189,7 @@ Reply rmvdisk(Job& job, const Arguments& arguments) {
     Drafting drafting(job);
     if (keep_data) drafting.keep_data(vdisk.serial);
     drafting.commit(retire);
+    tell_partners_of_removal(job, {vdisk});
     if (!await_release(job, {vdisk}) && keep_data)
         throw Error(
             "The vdisk {0} is removed, but its mdisk lacks writes that are still in the cache, and is handed "

@@ -1,5 +1,6 @@
 // Listing vdisks and their copies.
 #include "mgmt/commands/copy_options.h"
+#include "mgmt/commands/remote.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/commands/throttles.h"
 #include "mgmt/commands/vdisks.h"
@@ -41,9 +42,11 @@ Row vdisk_row(const Job& job, const VdiskView& view) {
     const Pool& pool = job.config.pools.at(copies.front()->pool);
     std::vector<const FlashMap*> maps;
     for (const vdisk::FlashPlan* flash : job.catalog().flashes_at(vdisk.serial))
-        if (flash->source == vdisk.serial || flash->target == vdisk.serial)
+        if (!flash->controlled && (flash->source == vdisk.serial || flash->target == vdisk.serial))
             maps.push_back(&job.config.flash_maps.at(flash->serial));
     const auto is_thin = [](const vdisk::CopyPlan* copy) { return static_cast<bool>(copy->placement.thin); };
+    const Relationship* relationship = relationship_of(job, vdisk);
+    const bool is_change_volume = relationship != nullptr && !vdisk.plan.replica;
     Row row;
     row.add("id", vdisk.id)
         .add("name", vdisk.name)
@@ -54,21 +57,24 @@ Row vdisk_row(const Job& job, const VdiskView& view) {
     row.add_capacity("capacity", vdisk.bytes())
         .add("type", copies.size() > 1 ? "many" : type_of(*copies.front()));
     add_reference(row, "FC_id", "FC_name", maps.size(), maps.empty() ? nullptr : maps.front());
-    row.add("RC_id", "")
-        .add("RC_name", "")
+    row.add("RC_id", id_text(relationship))
+        .add("RC_name", name_text(relationship))
         .add("vdisk_UID", uid_text(vdisk))
         .add("fc_map_count", maps.size())
         .add("copy_count", copies.size())
         .add("fast_write_state", view.fast_write_state())
         .add("se_copy_count", std::ranges::count_if(copies, is_thin))
-        .add("RC_change", "no")
+        .add("RC_change", yes_no(is_change_volume))
         .add("compressed_copy_count", "0");
     add_reference(row, "parent_mdisk_grp_id", "parent_mdisk_grp_name", copies.size(), &pool);
     row.add("formatting", "no")
         .add("encrypt", "no")
         .add("volume_id", vdisk.id)
         .add("volume_name", vdisk.name)
-        .add("function", "");
+        .add("function", relationship == nullptr
+                             ? ""
+                             : fmt::format("{}{}", relationship->is_master ? "master" : "aux",
+                                           is_change_volume ? "_change" : ""));
     return row;
 }
 
@@ -132,6 +138,10 @@ Reply lsvdisk(Job& job, const Arguments& arguments) {
         rows.push_back(vdisk_row(job, view));
         if (!wants_details(arguments)) continue;
         add_vdisk_details(rows.back(), view, job.config.throttle_of(vdisk->serial));
+        const uint64_t open_to = vdisk->open_to;
+        rows.back().add("allowed_partner", open_to == any_partner ? "any"
+                                           : open_to == 0         ? ""
+                                                                  : partner_name(job, open_to));
         for (const vdisk::CopyPlan* copy : listed_copies(*vdisk)) {
             add_copy_details(rows.emplace_back(), job, *vdisk, *copy, view.facts);
             rows.back().add("fast_write_state", view.fast_write_state());

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "mgmt/commands/copy_options.h"
+#include "mgmt/commands/remote.h"
 #include "mgmt/commands/vdisks.h"
 #include "mgmt/drafting.h"
 
@@ -46,6 +47,12 @@ void check_size(uint64_t bytes, uint64_t added_bytes, uint32_t block_bytes) {
     check_blocks(added_bytes, block_bytes);
 }
 
+void expand_to(vdisk::Draft& draft, const Vdisk& vdisk, uint64_t sectors,
+               const std::vector<uint64_t>& mdisks) {
+    draft.expand(vdisk.serial, sectors, mdisks);
+    scale_warnings(draft, vdisk.plan);
+}
+
 Reply expandvdisksize(Job& job, const Arguments& arguments) {
     arguments.refuse_together("size", "rsize");
     arguments.refuse_together("size", "copy");
@@ -56,14 +63,20 @@ Reply expandvdisksize(Job& job, const Arguments& arguments) {
         return {};
     }
     check_size(vdisk.bytes(), arguments.size(), vdisk.plan.block_bytes);
+    if (vdisk.plan.replica) {
+        if (arguments.has("mdisk"))
+            throw Refusal(Code::conflicting_options, "The vdisk {} grows on two systems; leave out -mdisk",
+                          vdisk.name);
+        expand_relationship(job, vdisk, arguments.size() / sector_bytes);
+        return {};
+    }
     std::vector<uint64_t> pools;
     for (const vdisk::CopyPlan& copy : vdisk.plan.copies) pools.push_back(copy.pool);
     std::vector<uint64_t> mdisks;
     for (const vdisk::CopyRequest& request : copy_requests(job, pools, arguments))
         mdisks.insert(mdisks.end(), request.mdisks.begin(), request.mdisks.end());
     Drafting(job).commit([&](vdisk::Draft& draft) {
-        draft.expand(vdisk.serial, vdisk.plan.sectors + arguments.size() / sector_bytes, mdisks);
-        scale_warnings(draft, vdisk.plan);
+        expand_to(draft, vdisk, vdisk.plan.sectors + arguments.size() / sector_bytes, mdisks);
     });
     return {};
 }

@@ -5,6 +5,7 @@
 #include "mgmt/commands/mdisks.h"
 #include "mgmt/commands/nodes.h"
 #include "mgmt/commands/progress.h"
+#include "mgmt/commands/remote.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/commands/throttles.h"
 #include "mgmt/drafting.h"
@@ -93,8 +94,9 @@ void make_image(Job& job, Vdisk& vdisk, const std::vector<uint64_t>& pools, cons
     }
 }
 
-void make_striped(Job& job, const Vdisk& vdisk, const std::vector<uint64_t>& pools, const vdisk::Thin& thin,
+void make_striped(Job& job, Vdisk vdisk, const std::vector<uint64_t>& pools, const vdisk::Thin& thin,
                   const Arguments& arguments) {
+    vdisk.open_to = any_partner;
     Drafting drafting(job);
     create(drafting, vdisk, block_size(arguments), arguments.size(),
            copy_requests(job, pools, arguments, thin), arguments);
@@ -191,6 +193,7 @@ Reply chvdisk(Job& job, const Arguments& arguments) {
     const auto apply_options = [&] {
         apply_name(vdisk, job.config.vdisks, arguments);
         apply_weight(vdisk, arguments);
+        apply_allowed_partner(job, vdisk, arguments);
     };
     const auto edit_plan = [&](vdisk::Draft& draft) {
         draft.edit_plan(vdisk.serial, [&](vdisk::Plan& plan) {
@@ -342,11 +345,13 @@ Subject vdisk_commands() {
               {"copy", "ID", "The copy that -warning and -autoexpand are for; by default all that are thin."},
               sync_rate_option,
               {"primary", "ID", "The copy that serves reads while it can."},
+              allow_partner_option,
               easy_tier_option},
              {"VDISK"},
              chvdisk},
             {"expandvdisksize",
-             "Grow a striped vdisk, in use or not; or give a thin copy more space.",
+             "Grow a striped vdisk, in use or not, and its remote copy with it; or give a thin copy more "
+             "space.",
              Role::administrator,
              {{"size", "SIZE", "How much to add to its size."},
               {"rsize", "SIZE", "Instead: how much to add to a thin copy's space."},
@@ -387,7 +392,8 @@ Subject vdisk_commands() {
              "every write on it. Its space is free once its I/O group has let go of it.",
              Role::administrator,
              {{"force", "",
-               "Even if it is mapped to hosts, or FlashCopy mappings have it. Those go too, and targets that "
+               "Even if it is mapped to hosts, or FlashCopy mappings or a relationship have it. Those go "
+               "too, and targets that "
                "still depend on it go offline."},
               unmap,
               discard,
@@ -401,7 +407,8 @@ Subject vdisk_commands() {
               {"removefcmaps", "",
                "Even if FlashCopy mappings have it. They go too, and targets that still depend on it go "
                "offline."},
-              {"removercrelationships", "", "Accepted for SVC's clients; no vdisk is in a relationship."},
+              {"removercrelationships", "",
+               "Even if it is in a remote copy relationship, which goes too. The far vdisk stays."},
               discard,
               wait_option},
              {"VDISK"},

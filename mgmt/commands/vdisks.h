@@ -2,6 +2,7 @@
 #pragma once
 
 #include "mgmt/job.h"
+#include "vdisk/draft.h"
 
 namespace svc::mgmt {
 
@@ -31,6 +32,10 @@ CopySpace space_of(const vdisk::CopyPlan& copy, const VdiskFacts& facts);
 // The fields from `copy_id` on, as lsvdisk has them for each copy.
 void add_copy_details(Row& row, const Job& job, const Vdisk& vdisk, const vdisk::CopyPlan& copy,
                       const VdiskFacts& facts);
+
+// Its warning levels grow along.
+void expand_to(vdisk::Draft& draft, const Vdisk& vdisk, uint64_t sectors,
+               const std::vector<uint64_t>& mdisks);
 
 Reply expandvdisksize(Job& job, const Arguments& arguments);
 Reply shrinkvdisksize(Job& job, const Arguments& arguments);

@@ -72,7 +72,7 @@ def test_a_single_node_keeps_its_vdisks_and_dirty_cache_and_can_change_them(node
     node.svcctl("mkvdisk -name other -mdiskgrp pool0 -size 1")
     node.svcctl("rmvdisk -force striped")
     node.stop()
-    assert age(node, 1) == 3, "an older release would misread it"
+    assert age(node, 1) == 5, "an older release would misread it"
 
 
 def test_marks_from_a_newer_release_keep_their_vdisk_offline_and_no_other(node):
@@ -96,7 +96,7 @@ def test_a_cluster_takes_old_records_from_etcd_and_shuts_older_releases_out(make
     volume = PairVolume(cluster, first)
     before = configuration(first)
     first.stop()
-    assert age(first, 2) == 4
+    assert age(first, 2) == 6
     # A restore is the way to give etcd those very records.
     cluster.etcd.wipe()
     cluster.etcd.start()
@@ -111,6 +111,6 @@ def test_a_cluster_takes_old_records_from_etcd_and_shuts_older_releases_out(make
     cluster.etcd.ctl("put", IDENTITY, json.dumps(identity() | {"layout": 1}))
     second = cluster.add_node()
     cluster.start()
-    assert (configuration(second), identity()["layout"]) == (before, 2)
+    assert (configuration(second), identity()["layout"]) == (before, 3)
     second.svcctl("movevdisk -node node2 vdisk0")
     volume.verify()
