@@ -168,7 +168,7 @@ def make_lone_site(make_node: Callable[..., Node]) -> Callable[..., Site]:
         if cores:
             node.config["cores"] = cores
         node.start()
-        return Site(node, pools=1)
+        return Site(node, ["mdisk0"])
 
     return make
 

@@ -212,7 +212,7 @@ def test_vdisks_of_a_group_are_copied_whichever_cores_they_live_on(make_lone_sit
 def test_the_copy_outlives_a_failover_in_a_pair_as_primary_and_as_secondary(make_cluster, make_lone_site):
     cluster = make_cluster(array=False, mdisks=1, mdisk_mib=256)
     first, second = cluster.nodes
-    pair = Site(second, pools=1, cluster=cluster)
+    pair = Site(second, ["mdisk0"], cluster=cluster)
     sites = Sites(pair, make_lone_site("west"))
     master, aux = sites.replicate("r")
     pair.run("movevdisk -node node1 r")
