@@ -108,6 +108,7 @@ void Hosts::burst(uint32_t commands, Nanos duration) {
     for (uint32_t i = 0; i < commands; ++i) {
         after(between(0, duration), [this] {
             if (quiet) return;
+            if (in_place_of_command) return in_place_of_command();
             const uint32_t path = below(sessions_.size());
             const Order order = draw_order();
             if (send(path, order) == nullptr) send(path ^ 1, order);

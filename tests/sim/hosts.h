@@ -20,6 +20,8 @@ public:
 
     // Sends commands of all kinds, down any path, within `duration`.
     void burst(uint32_t commands, Nanos duration);
+    // Null if it is down.
+    Session* session_on(uint32_t path) const { return sessions_[path]; }
     // Null if that path is down or full.
     HostCommand* send(uint32_t path, const Order& order);
     // Sends it until it is answered with something other than an error, and lets the world run meanwhile.
@@ -38,8 +40,9 @@ public:
     bool idle() const;
     std::string describe() const;
 
-    bool quiet = false;       // Bursts send nothing.
-    uint64_t stall_odds = 0;  // Against a transfer's taking seconds, or 0.
+    Action in_place_of_command;  // Of a burst, if it is set.
+    bool quiet = false;          // Bursts send nothing.
+    uint64_t stall_odds = 0;     // Against a transfer's taking seconds, or 0.
 
 private:
     static uint32_t node_of(uint32_t path) { return path % 2 + 1; }

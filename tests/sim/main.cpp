@@ -31,7 +31,8 @@ constexpr std::string_view usage = R"(usage: tools/sim [OPTION...]
   --replay N        run every Nth twice, and compare (20; 0 for none)
   --failures N      stop after N failures (10)
   --script NAME     run a script in place of random faults; "all" takes them in turn;
-                    "layers" adds thin vdisks, FlashCopy, mirrors and migration to the faults
+                    "layers" adds thin vdisks, FlashCopy, mirrors and migration to the faults;
+                    "remote" runs two systems, with remote copy between them
   --cover HEADING   fail if a count under this heading of the summary is 0
   --commit TEXT     name this commit in failures
 )";
@@ -62,7 +63,7 @@ uint64_t number_in(std::string_view text, uint64_t least) {
 }
 
 std::span<const Script> scripts_named(std::string_view name) {
-    if (name == "all") return scripts().subspan(2);
+    if (name == "all") return scripts().subspan(3);
     std::string names;
     for (const Script& script : scripts()) {
         if (script.name == name) return {&script, 1};

@@ -59,7 +59,11 @@ void Management::commit(const vdisk::Draft::Outcome& outcome, Configuration next
                       .pool = site_.plan.pool_of(heir),
                       .preferred_node = one_of({1U, 2U})};
     }
-    for (auto& [serial, record] : next) record.plan = catalog().plan(serial);
+    for (auto& [serial, record] : next) {
+        record.plan = catalog().plan(serial);
+        // A change volume retires with its relationship.
+        if (record.plan.retired) record.fate = VdiskRecord::Fate::ends;
+    }
     witness.on_update(outcome.update);
 
     // A read of freed space must show. But so must the old maps that its next owner may find there.

@@ -98,7 +98,7 @@ const Counter follow_up("rare paths",
 Nemesis::Nemesis(Site& site)
     : site_(site),
       follow_up_odds_(one_of({0, 4, 12, 40})),
-      damage_odds_(one_of({0, 0, 2})),
+      damage_odds_(site.plan.remote ? 0 : one_of({0, 0, 2})),
       impatience_odds_(one_of({0, 1, 4})) {
     const bool files = site.plan.disks == Plan::Disks::files;
     const Fault end = one_in(12) ? Fault::crash_with_memory : files ? Fault::array_slow : Fault::count;
@@ -146,7 +146,7 @@ Nanos Nemesis::begin() {
 
 // Hosts are busy while a node learns of it, and acts on it.
 void Nemesis::command() {
-    if (!active_) return;
+    if (!active_ || site_.plan.remote) return;
     const Plan& plan = site_.plan;
     const Nanos length = (plan.single ? millisecond : spread(millisecond, plan.configuration_delay)) +
                          spread(1, 16) * plan.array_delay;
@@ -204,6 +204,7 @@ void Nemesis::strike(uint32_t node) { strike(chosen_[below(chosen_.size())], nod
 
 void Nemesis::strike(Fault fault, uint32_t node) {
     if (!active_) return;
+    if (site_.plan.remote && fault < Fault::prefer) fault = Fault::prefer;
     const auto number = static_cast<size_t>(fault);
     const Plan& plan = site_.plan;
     const Nanos time = duration();

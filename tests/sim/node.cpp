@@ -46,6 +46,7 @@ Detached Node::start() {
     for (uint64_t serial = 1; serial <= site_.array.disks(); ++serial)
         attach(estate, plan, serial, registry->add(site_.array.record(serial)));
     co_await registry->rescan();
+    if (plan.remote) start_replicator();
     plan.single ? start_alone() : start_member();
     machine_.floor = machine_.memory->floor();
     started_ = true;
@@ -168,8 +169,10 @@ bool Node::remove_a_vdisk(const Configuration& wanted) {
 }
 
 void Node::remove_volume(uint64_t serial, const Action& done) {
-    stacks.at(serial).volume = nullptr;
-    cache->remove_volume(serial, done);
+    remove_front(serial, [this, serial, done] {
+        stacks.at(serial).volume = nullptr;
+        cache->remove_volume(serial, done);
+    });
 }
 
 void Node::apply_version(size_t number) {
@@ -205,7 +208,7 @@ void Node::add_vdisk(const VdiskRecord& record) {
         {.serial = record.serial, .pool = record.pool, .cached = record.cached, .corrupt = record.corrupt});
     const scsi::DiskConfig disk{.serial = record.serial,
                                 .uid = {0x60, static_cast<uint8_t>(record.serial)},
-                                .device = stack.volume,
+                                .device = &front_of(record.serial, *stack.volume),
                                 .buffers = &stack.volume->buffers(),
                                 .saved_state = record.saved_state};
     if (member)

@@ -9,7 +9,15 @@
 #include "tests/sim/machine.h"
 #include "vdisk/estate.h"
 
+namespace svc::vdisk {
+class Replicator;
+}
+
 namespace svc::sim {
+
+// Milliseconds since 1970, when the world begins.
+inline constexpr int64_t first_wall_time = 1'800'000'000'000;
+inline int64_t wall_time() { return first_wall_time + now() / millisecond; }
 
 void attach(vdisk::Estate& estate, const Plan& plan, uint64_t mdisk, BlockDevice& device);
 
@@ -42,7 +50,8 @@ public:
     Lease lease;
     std::unique_ptr<backend::Registry> registry;
     vdisk::Estate estate;
-    Link* link = nullptr;  // A single node has none, and no member.
+    vdisk::Replicator* replicator = nullptr;  // Only if there are two systems.
+    Link* link = nullptr;                     // A single node has none, and no member.
     std::unique_ptr<cache::Cache> cache;
     std::unique_ptr<group::Member> member;
     std::map<uint64_t, Stack> stacks;
@@ -85,6 +94,11 @@ private:
     bool has_lease() override { return !member || lease.valid(); }
     bool is_mdisk_settled(uint64_t mdisk) override { return registry->settled(mdisk); }
     void report_findings();
+
+    // node_remote.cpp
+    void start_replicator();
+    BlockDevice& front_of(uint64_t vdisk, cache::Volume& volume);
+    void remove_front(uint64_t vdisk, const Action& done);
 
     // node_alone.cpp
     void start_alone();

@@ -47,6 +47,7 @@ void Oracle::forgive(uint64_t vdisk, bool even_durable) {
     for (Origin& origin : origins_) origin.on_forgiven(model.sectors, forgiven_.back());
     model.sectors.forgive(even_durable);
     model.swapped.clear();
+    on_forgiven(vdisk, even_durable);
 }
 
 void Oracle::note_written(uint32_t first, uint32_t count) {

@@ -62,6 +62,7 @@ public:
 
     // Pages have been damaged, so the older ones that they replaced may be replayed.
     bool pages_damaged = false;
+    std::function<void(uint64_t vdisk, bool even_durable)> on_forgiven = [](uint64_t, bool) {};
 
 private:
     std::map<uint64_t, Model> models_;

@@ -61,6 +61,7 @@ struct Plan {
     bool reservations = false;
 
     bool layered = false;
+    bool remote = false;        // It is one of two systems, whose commands and hosts are `tests/sim/remote*`.
     bool single = false;        // There is one node, and no cluster.
     bool vast = false;          // Every copy is thin, and large enough for its map to have several pages.
     uint64_t thin_odds = 0;     // Against a copy's being thin, or 0.

@@ -46,6 +46,13 @@ std::string describe(const vdisk::Plan& plan) {
         text += fmt::format("; move {} of {} {} from {}:{} to {}:{}{}", move.id, move.count,
                             move.chunks ? "chunks" : "extents", move.from.mdisk, move.from.first,
                             move.to.mdisk, move.to.first, flag(move.cancelled, "cancelled"));
+    if (const vdisk::Replica& replica = plan.replica)
+        text += fmt::format("; replica {}",
+                            std::array{"idle", "primary", "secondary"}[static_cast<size_t>(replica.role)]) +
+                flag(replica.running, "running") + flag(replica.yielding, "yielding") +
+                flag(replica.consistent, "consistent") + flag(replica.frozen, "frozen") +
+                flag(replica.removing, "removing") + field("cycle", replica.cycle_seconds) +
+                field("freeze time", replica.freeze_time) + field("ticket", replica.ticket);
     return text;
 }
 
@@ -71,7 +78,8 @@ std::string describe(const vdisk::Findings& found) {
     std::string text = fmt::format("findings of vdisk {}, revision {}, {}", found.vdisk, found.revision,
                                    describe(found.marks)) +
                        flag(found.trimmed, "trimmed") + field("abandoned move", found.abandoned_move) +
-                       field("cleaned mapping", found.cleaned) + field("unsettled", found.unsettled.size());
+                       field("cleaned mapping", found.cleaned) + field("unsettled", found.unsettled.size()) +
+                       field("remote request", static_cast<uint64_t>(found.remote.kind));
     for (const vdisk::Wish& wish : found.wishes)
         text += fmt::format("; copy {} needs {} and wants {}{}", wish.copy, wish.needed, wish.wanted,
                             field("vacated", wish.vacated));

@@ -116,6 +116,7 @@ void Process::wake() {
 
 void Process::turn() {
     in_turn_ = true;
+    scene() = scene_;
     current = this;
     if (setjmp(end_of_turn_) != 0) return;  // NOLINT(cert-err52-cpp)
     shard.begin_turn();

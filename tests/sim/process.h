@@ -48,6 +48,7 @@ private:
     void turn();
     void set_alarm();
 
+    const char scene_ = scene();
     const int64_t drift_;
     const Nanos sloth_;
     const Nanos boot_time_;

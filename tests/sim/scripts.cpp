@@ -2,6 +2,7 @@
 
 #include "tests/sim/layer_scripts.h"
 #include "tests/sim/node.h"
+#include "tests/sim/remote_trial.h"
 #include "tests/sim/trial.h"
 
 namespace svc::sim {
@@ -135,6 +136,7 @@ void restart_by_the_same_ports(const std::string& folder) {
 
 constexpr std::array all{Script{"random", random_faults<Plan::draw>},
                          Script{"layers", random_faults<Plan::draw_layered>},
+                         Script{"remote", remote_copy_under_faults},
                          Script{"forwarder_dies_during_a_save", forwarder_dies_during_a_save},
                          Script{"restart_by_the_same_ports", restart_by_the_same_ports},
                          Script{"rolling_restart", rolling_restart},

@@ -13,7 +13,7 @@ struct Script {
     void (*run)(const std::string& folder);
 };
 
-// The first two are no scripts: their seeds draw the faults too.
+// The first three are no scripts: their seeds draw the faults too.
 std::span<const Script> scripts();
 
 }  // namespace svc::sim

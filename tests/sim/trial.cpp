@@ -87,6 +87,11 @@ void Trial::finish() {
         check_back_end(site, serial);
         if (site.management.catalog().flashes_at(serial).empty()) check_unmapping(vdisk.plan);
     }
+    check_leaks();
+}
+
+void Trial::check_leaks() {
+    await_drain();
     check_pools();
     if (site.plan.layered) remove_all();
 }

@@ -20,6 +20,8 @@ public:
     uint32_t any_path() const;
     // With no fault in force, waits until all is well again, and checks all that there is to check.
     void finish();
+    // Of pages and, as it removes every vdisk, of space.
+    void check_leaks();
 
     Site site;
 

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstdio>
 #include <queue>
+#include <utility>
 
 #include "core/assert.h"
 #include "tests/support/test_shard.h"
@@ -24,6 +25,7 @@ struct Due {
     Nanos time;
     uint32_t order;
     uint32_t slot;
+    char scene;
 };
 
 Report* current_report = nullptr;
@@ -57,7 +59,7 @@ void after(Nanos delay, Action action) {
         actions.emplace_back();
     }
     actions[free_slots.back()] = std::move(action);
-    agenda.push({now() + std::max<Nanos>(delay, 0), actions_set, free_slots.back()});
+    agenda.push({now() + std::max<Nanos>(delay, 0), actions_set, free_slots.back(), scene()});
     free_slots.pop_back();
 }
 
@@ -74,7 +76,9 @@ bool run_until(const std::function<bool()>& condition, Nanos limit) {
         add_to_hash(due.time + due.order);
         const Action action = std::move(actions[due.slot]);
         free_slots.push_back(due.slot);
+        const char outer = std::exchange(scene(), due.scene);
         action();
+        scene() = outer;
     }
     return true;
 }
@@ -96,8 +100,13 @@ void add_to_hash(uint64_t value) {
 
 bool tracing() { return telling; }
 
+char& scene() {
+    static char current = ' ';
+    return current;
+}
+
 void write_story(const std::string& line) {
-    fmt::print("{:3}.{:06} {}\n", now() / second, now() % second / microsecond, line);
+    fmt::print("{:3}.{:06} {} {}\n", now() / second, now() % second / microsecond, scene(), line);
 }
 
 void end_in_failure(const std::string& why) {

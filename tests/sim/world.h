@@ -17,7 +17,7 @@ using Action = std::function<void()>;
 
 // What a seed's process leaves for its parent, in memory that they share.
 struct Report {
-    static constexpr size_t max_counters = 160;
+    static constexpr size_t max_counters = 224;
     static constexpr size_t max_edges = 1024;
 
     uint64_t hash = 0;  // Of all that happened, and when.
@@ -52,6 +52,8 @@ T one_of(std::initializer_list<T> choices) {
 
 void add_to_hash(uint64_t value);
 bool tracing();
+// The system that the story is about, if there are two. An action inherits it from whatever set it.
+char& scene();
 void write_story(const std::string& line);
 [[noreturn]] void end_in_failure(const std::string& why);
 
