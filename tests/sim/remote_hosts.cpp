@@ -160,9 +160,7 @@ void RemoteHosts::write(uint32_t member, const Action& next) {
         });
         return;
     }
-    // Hosts flush only a disk that admits to a write cache.
-    const bool is_stable = (kind != Kind::plain && kind != Kind::zeros) || site_.plan.ups ||
-                           !site_.etcd.configuration().at(vdisks_[member]).cached;
+    const bool is_stable = kind != Kind::plain && kind != Kind::zeros;
     const auto write = std::make_shared<Timeline::Write*>();
     const auto done = [=, this](const Command& command) {
         if (command.is_answered) (*write)->end = moment();

@@ -185,6 +185,11 @@ bool RemoteSystem::open(std::string_view what, const std::function<void(Draft&)>
         read_at = moment();
         hosts.flush();
         image = *hosts.read(vdisks);
+        if (one_in(2)) continue;
+        // Nothing of the last session may land once a host has looked.
+        run_for(spread(10 * millisecond, 2 * second));
+        if (image != *hosts.read(vdisks) && lost_at_ < read_at)
+            fail("stale data: an opened secondary changed with no host writing");
     } while (lost_at_ > read_at);
     check(image, promised, "an opened secondary");
     // As a primary, it may have sent what it then lost.
@@ -211,8 +216,6 @@ RemoteSystem::Promise RemoteSystem::promise() const {
     Promise promised{.drained = true_time(replica().freeze_time)};
     if (replica().freeze_time == own_freeze_time_) promised.own_since = secondary_since_;
     promised.earliest = std::max(promised.drained, other->reported);
-    if (other->replica().role == Role::primary)
-        promised.earliest = std::max(promised.earliest, true_time(other->replica().freeze_time));
     return promised;
 }
 

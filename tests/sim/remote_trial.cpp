@@ -21,6 +21,7 @@ const Counter switched("remote copy", "a switch went through");
 const Counter cut_short("remote copy", "a command was cut short between its halves");
 const Counter reunited("remote copy", "a primary was named after both sides were open");
 const Counter retyped("remote copy", "a group changed between synchronous and cycling");
+const Counter rearranged("remote copy", "a replica or its change volume was migrated or replaced");
 const Counter equal_in_step("remote copy", "synchronous sides became equal");
 const Counter equal_by_cycles("remote copy", "cycling sides became equal");
 const Counter removed_amid_update("remote copy", "a relationship was removed in the middle of an update");
@@ -45,7 +46,7 @@ uint32_t draw_cycle_seconds() { return one_of({1, 2, 5}); }
 // The admin of both systems, who gives one command after another while hosts write and faults strike.
 class RemoteTrial {
 public:
-    RemoteTrial(RemoteSystem& first, RemoteSystem& second);
+    RemoteTrial(RemoteSystem& near, RemoteSystem& far);
 
     void run_faults();
     void finish();
@@ -65,6 +66,7 @@ private:
     bool switch_roles(Nanos patience, bool may_be_cut_short);
     void grow();
     void change_type();
+    void rearrange(RemoteSystem& system);
 
     RemoteSystem& settle();
     void check_equal(RemoteSystem& primary);
@@ -80,25 +82,25 @@ private:
     std::deque<Rehearsal> rehearsals_;
 };
 
-RemoteTrial::RemoteTrial(RemoteSystem& first, RemoteSystem& second)
-    : systems_{&first, &second}, wires_(first.site, second.site) {
-    first.other = &second;
-    second.other = &first;
+RemoteTrial::RemoteTrial(RemoteSystem& near, RemoteSystem& far)
+    : systems_{&near, &far}, wires_(near.site, far.site) {
+    near.other = &far;
+    far.other = &near;
     // Hosts' writes should meet copies, and faults each step of the protocol.
     wires_.on_message = [this](uint64_t system) {
         if (one_in(16)) after(0, [this, system] { systems_[system - 1]->enter().hosts.begin_chain(2); });
         if (!one_in(message_odds_)) return;
         after(spread(microsecond, 10 * millisecond), [this] {
-            if (!one_in(3)) return wires_.strike(spread(10 * millisecond, 4 * svc::second));
+            if (!one_in(3)) return wires_.strike(spread(10 * millisecond, 4 * second));
             Machine& machine = any().enter().site.machines[below(2)];
             machine.crash(one_of({Machine::Remains::memory, Machine::Remains::nothing}));
-            machine.start_after(spread(millisecond, 2 * svc::second));
+            machine.start_after(spread(millisecond, 2 * second));
         });
     };
-    run_for(spread(millisecond, 2 * svc::second));
+    run_for(spread(millisecond, 2 * second));
     const uint32_t cycle_seconds = one_in(2) ? 0 : draw_cycle_seconds();
-    second.replicate(Role::secondary, cycle_seconds);
-    first.replicate(Role::primary, cycle_seconds);
+    far.replicate(Role::secondary, cycle_seconds);
+    near.replicate(Role::primary, cycle_seconds);
 }
 
 RemoteSystem* RemoteTrial::with_role(Role role) {
@@ -133,6 +135,7 @@ void RemoteTrial::await_a_moment() {
 void RemoteTrial::run_faults() {
     for (int64_t commands = between(3, 10); commands > 0; --commands) {
         begin_faults();
+        if (one_in(4)) rearrange(any());
         await_a_moment();
         give_command();
         if (rehearsals_.empty() || (rehearsals_.size() == 1 && one_in(2))) continue;
@@ -174,8 +177,11 @@ void RemoteTrial::give_command() {
 }
 
 void RemoteTrial::open_secondary() {
-    if (RemoteSystem* const secondary = with_role(Role::secondary))
-        secondary->open("stop with access", [](Draft& draft) { draft.set_role(set, Role::idle, 0); });
+    RemoteSystem* const secondary = with_role(Role::secondary);
+    if (secondary == nullptr) return;
+    secondary->other->enter().hosts.begin_chain(8);
+    run_for(spread(100 * microsecond, 100 * millisecond));
+    secondary->open("stop with access", [](Draft& draft) { draft.set_role(set, Role::idle, 0); });
 }
 
 void RemoteTrial::lose_primary() {
@@ -250,6 +256,20 @@ void RemoteTrial::change_type() {
     const uint32_t seconds = any().replica().cycle_seconds == 0 ? draw_cycle_seconds() : 0;
     for (RemoteSystem* system : systems_)
         system->edit("change the type", [seconds](Replica& each) { each.cycle_seconds = seconds; });
+}
+
+void RemoteTrial::rearrange(RemoteSystem& system) {
+    const uint64_t replicated = system.vdisks[below(system.vdisks.size())];
+    const vdisk::Plan plan = system.catalog().plan(
+        one_in(3) ? system.catalog().plan(replicated).replica.change_vdisk : replicated);
+    const uint64_t successor = one_in(3) ? system.create_like(replicated) : 0;
+    const bool is_done = system.tie("rearrange", [&](Draft& draft) {
+        if (successor != 0) return draft.set_change_vdisk(replicated, successor, true);
+        const vdisk::CopyPlan& copy = plan.copies[0];
+        draft.migrate(plan.serial, copy.id,
+                      {.pool = system.site.plan.pool_of(copy.pool + 1), .thin = copy.placement.thin});
+    });
+    if (is_done) rearranged();
 }
 
 // Gives both sides room, one size and a role, and returns the primary.

@@ -127,7 +127,8 @@ void Witness::on_copy(const vdisk::Plan& plan, const CopyPlan& old, const CopyPl
 
 void Witness::on_flash(const FlashPlan& old, const FlashPlan& flash) {
     if (old.phase == Phase::starting && flash.phase != Phase::starting) on_start_ended(old, flash);
-    if (old.phase != Phase::starting && flash.phase == Phase::starting)
+    // A replica's start that is refused may be tried again in the same change.
+    if (flash.phase == Phase::starting && (old.phase != Phase::starting || old.run != flash.run))
         oracle_.begin_copy(runs_[flash.run], flash.source, flash.target, catalog_.plan(flash.target).sectors);
     if (old.is_link() && flash.phase == Phase::idle && !flash.refused) finished();
     if (old.is_link() && flash.phase == Phase::stopped) stopped();
