@@ -8,6 +8,8 @@ void Front::submit(BlockIo& io) {
     const Replica& replica = exchange_.replica(vdisk_);
     RunQueue& run_queue = exchange_.shard.run_queue();
     if (replica.is_rolling_back()) return io.complete(run_queue, Status::offline);
+    // What a secondary took before it was opened may still be waiting for pages, and must not land on top.
+    if (own_changes_ > 0 && replica.role != Replica::Role::secondary) return held_.push_back(io);
     if (!replica || io.operation == Operation::read || io.operation == Operation::query)
         return cache_.submit(io);
     if (io.operation != Operation::flush && (replica.role == Replica::Role::secondary || replica.yielding))
@@ -53,12 +55,16 @@ Task<Stretch> Front::perform(Access access, bool fua) {
     const std::shared_ptr<Front> self = shared_from_this();
     Entry entry;
     begin(entry);
+    const bool changes = access.operation != Operation::read && access.operation != Operation::query;
+    if (changes) ++own_changes_;
     BlockIo io;
     io.fua = fua;
     co_await until_called([&](Callback resume) {
         io.prepare(access.operation, access.begin, access.size(), access.data, resume);
         plain_.submit(io);
     });
+    if (changes) --own_changes_;
+    while (own_changes_ == 0 && !held_.empty()) submit(held_.pop_front());
     end(entry);
     co_return Stretch{io.status, io.mapped, io.end()};
 }

@@ -49,6 +49,8 @@ private:
     BlockDevice& plain_;
     List<Entry> in_flight_;
     uint64_t begun_ = 0;
+    uint32_t own_changes_ = 0;  // Among those.
+    List<BlockIo> held_;        // Hosts' requests that wait for them.
     WaitChannel ended_;
     bool is_closed_ = false;
 };
