@@ -33,10 +33,13 @@ class Exchange {
 public:
     // The way to one other system.
     struct Route {
-        explicit Route(RunQueue& run_queue) : chunks(run_queue, 64) {}
+        explicit Route(RunQueue& run_queue) : chunks(run_queue, 64), sends(run_queue, 32) {}
 
         std::vector<Wire*> wires;  // That this node dialled.
         WaitChannel chunks;        // That copies may have under way.
+        // Those that may have data on the link. Requests for digests queue behind that, so if all could, the
+        // link would idle for a round trip after each burst.
+        WaitChannel sends;
         std::vector<std::unique_ptr<PageBuffer>> spare_buffers;
         uint64_t bytes_per_second = 0;
         Nanos busy_until = 0;

@@ -134,6 +134,8 @@ Task<Status> Primary::send_data(std::unique_ptr<Chunk> chunk) {
         bytes = 0;
     }
     facts_.sent_bytes += bytes + call.reply.size();
+    Turn sending(chunk->route.sends);
+    if (bytes > 0) co_await sending.take();
     co_await exchange_.pace(chunk->route, bytes);
     co_return co_await send_parts(*chunk, parts);
 }
