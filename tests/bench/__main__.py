@@ -23,6 +23,7 @@ from bench import (
     path_cases,
     queue_cases,
     rdma_cases,
+    remote_cases,
     size_cases,
     sweep_cases,
     throttle_cases,
@@ -67,6 +68,10 @@ _FUNCTIONS: list[Callable[[Plan], list[Row]]] = [
     pair_cases.mirroring,
     pair_cases.forwarding,
     pair_cases.slow_array,
+    remote_cases.remote_writes,
+    remote_cases.remote_cycles,
+    remote_cases.first_copy,
+    remote_cases.resync,
 ]
 CASES = {function.__name__.replace("_", "-"): function for function in _FUNCTIONS}
 PAGE = ROOT / "docs/performance.md"

@@ -60,7 +60,6 @@ class Relay:
             text=True,
             start_new_session=True,
         )
-        self.pid = self._process.pid
         self._lock = threading.Lock()
         self._numbers = itertools.count(1)
         self.cables: list[Cable] = []
