@@ -153,7 +153,7 @@ Task<Outcome> Multipath::preempt(Route& route, NodeSet in_doubt, bool& aborted) 
             bystanders = true;
     }
     // Where a new login has the old one's port, its key has replaced the one that we would have preempted.
-    const bool inherited = host_.shared() && in_doubt[self] && route.info().keeps_port;
+    const bool inherited = in_doubt[self] && route.info().keeps_port;
     if (!stale.empty()) outcome = co_await abort_keys(route, own, stale);
     aborted = outcome.ok() && !stale.empty() && !inherited;
     if (outcome.is(Severity::unsupported)) {
