@@ -30,8 +30,9 @@ void Draft::check_at_rest(const Plan& plan) const {
     if (!is_at_rest(plan.replica))
         throw Objection(
             busy,
-            "the change volume of {} is in use, as an update is under way; try again when that has ended",
-            name(plan.serial));
+            "the change volume of {} is in use, as an update is under way; try again when that has ended{}",
+            name(plan.serial),
+            plan.replica.role == Role::secondary && plan.replica.frozen ? ", or stop it with -access" : "");
 }
 
 void Draft::provide_change_log(Plan& plan) {

@@ -196,8 +196,11 @@ Task<Status> FlashCopy::await_reserve(Access access) {
 }
 
 void FlashCopy::forget_promises() {
-    for (Mirror* storage : {&storage_, vital_storage()})
-        if (storage != nullptr) storage->forget_promises(everything);
+    storage_.forget_promises(everything);
+    // Its snapshot may have stopped since they were made.
+    for (FlashLink* link : mappings_)
+        if (link->plan.serial == plan_.replica.snapshot_map)
+            link->target.storage_.forget_promises(everything);
 }
 
 // What a write may write to the storage.

@@ -60,8 +60,11 @@ Locator Stack::locator() {
 
 void Stack::set_traits(const Plan& latest) {
     traits_ = {latest.sectors, ManagedDisk::atomic_sectors_for(latest.block_bytes)};
-    // Its change volume may lack space.
-    traits_.is_sparse = latest.replica.role == Replica::Role::secondary;
+    // Its change volume may lack space: also once it has been opened, until it has rolled back.
+    const auto is_vital = [](const FlashPlan* flash) { return flash->vital && flash->is_link(); };
+    traits_.is_sparse =
+        latest.replica.role == Replica::Role::secondary ||
+        (latest.replica && std::ranges::any_of(grounds_.catalog.flashes_at(serial_), is_vital));
     for (const CopyPlan& copy : latest.copies) {
         const Thin& thin = copy.placement.thin;
         traits_.is_sparse = traits_.is_sparse || thin;
