@@ -197,7 +197,10 @@ Task<Status> Mirror::spread(Access access, const Copy* source) {
     if (std::ranges::all_of(copies_, is_in_order)) co_return Status::ok;
     const bool stored = co_await demote(results);
     if (stored) co_return Status::ok;
-    co_return first_error == Status::ok ? Status::offline : first_error;
+    // If a current copy has it, what failed was the storing of the marks.
+    const auto serves = [&](const Copy& copy) { return is_current(copy) && has_it(copy); };
+    co_return first_error == Status::ok || std::ranges::any_of(copies_, serves) ? Status::offline
+                                                                                : first_error;
 }
 
 // False if no current copy has the write.
@@ -280,7 +283,14 @@ Task<Status> Mirror::await_reserve(Access access) {
     for (Copy& copy : copies_)
         if (is_short(copy)) detach(copy);
     const bool stored = co_await demote(results);
-    co_return stored ? Status::ok : Status::offline;
+    if (stored) co_return Status::ok;
+    // The copy that had room may have gone meanwhile.
+    for (const Copy& copy : copies_) {
+        if (!is_current(copy)) continue;
+        best = results.at(copy.index);
+        if (best == Status::ok) co_return Status::offline;
+    }
+    co_return best;
 }
 
 void Mirror::forget_promises(Range range) {

@@ -303,7 +303,9 @@ uint64_t ThinMap::shortfall(Range grains, uint64_t filled) const {
         if (!entry.promised) ++unpromised;
     }
     if (unpromised > 0 && committed() + unpromised > slot_limit()) return unpromised;
-    return taken_ + absent > slot_count() ? absent : 0;  // Slots in doubt can use up what was promised.
+    // Slots in doubt can use up what was promised. Those above a ceiling may have been reported as vacated.
+    const uint64_t usable = slots_.any({slot_limit(), slot_count()}) ? slot_count() : slot_limit();
+    return taken_ + absent > usable ? absent : 0;
 }
 
 void ThinMap::forget_promises(Range range) {

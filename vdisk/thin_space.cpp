@@ -17,6 +17,17 @@ static_assert(ThinLayout::max_segment_slots * sizeof(Le64) <= MapPage::payload_b
 void ThinMap::assign(const Placement& placement) {
     const uint64_t extents = units_in(placement.extents);
     if (extents > extent_count_) note_room();
+    // Only another node can have emptied these slots, so this one has been deposed and knows nothing.
+    if (slots_.any({std::min(extents, extent_count_) * layout_.extent_grains(), slot_count()})) {
+        for (Range grains = grains_in({0, sectors_});
+             (grains.begin = index_.find(grains, true)) < grains.end;)
+            index_.place(grains.begin, GrainIndex::absent);
+        slots_.clear();
+        doubts_.clear();
+        map_.forget();
+        taken_ = lowest_free_ = 0;
+        loaded_ = false;
+    }
     thin_ = placement.thin;
     sectors_ = placement.sectors;
     extent_count_ = extents;
@@ -100,6 +111,8 @@ void ThinMap::deny(uint64_t ticket) {
 }
 
 Task<Status> ThinMap::await_room(uint64_t grains, Nanos deadline) {
+    // Slots in doubt may be all that is in the way.
+    if (!doubts_.empty()) co_return co_await settle(everything);
     // From the clock, so that a denial meant for an earlier owner's write is not taken for this one's.
     const uint64_t ticket = ticket_ = std::max<uint64_t>(ticket_ + 1, shard_.now());
     const uint64_t limit = slot_limit();

@@ -22,6 +22,8 @@ const Counter wrote_copy("layers", "a host wrote to a copy");
 bool HostCommand::is_vdisk_in_place() const {
     const Configuration& configuration = site_.etcd.configuration();
     const auto found = configuration.find(order.vdisk);
+    // An image has no journal, so a migration to one fails the atomic writes that are under way.
+    if (order.kind == Kind::write_atomic && site_.plan.images > 0 && model_.ever_copied) return false;
     return found != configuration.end() && found->second.fate == VdiskRecord::Fate::stays &&
            found->second.tenure == tenure_;
 }
