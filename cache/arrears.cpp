@@ -5,6 +5,17 @@
 #include <utility>
 
 namespace svc::cache {
+namespace {
+
+bool is_zero_where_dirty(const Page& page, std::byte* frame) {
+    for (uint32_t sector = 0; sector < page_sectors; ++sector)
+        if ((page.dirty >> sector & 1) != 0 &&
+            !PageSpan{&frame, sector * sector_bytes, sector_bytes}.is_zero())
+            return false;
+    return true;
+}
+
+}  // namespace
 
 Arrears::Arrears(const Backing& backing, Quota& quota, std::vector<uint64_t> pages)
     : backing_(backing), quota_(quota), pages_(std::move(pages)) {}
@@ -22,7 +33,11 @@ Page* Arrears::dirty_page(uint64_t index) const {
 
 bool Arrears::gather(Batch& batch) {
     const Page* page = nullptr;
-    while (page == nullptr && next_ < pages_.size()) page = dirty_page(pages_[next_++]);
+    while (page == nullptr && next_ < pages_.size()) {
+        page = dirty_page(pages_[next_++]);
+        // Zeros were promised no space, so they must not take another page's now.
+        if (page != nullptr && is_zero_where_dirty(*page, backing_.table.data_of(*page))) page = nullptr;
+    }
     if (page == nullptr) return false;
 
     const uint64_t first = page->index;

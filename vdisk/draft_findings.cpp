@@ -5,6 +5,21 @@
 #include "vdisk/thin_layout.h"
 
 namespace svc::vdisk {
+namespace {
+
+// Findings with no revision come from behind a closed gate. Its family gives no space back until that opens,
+// which it cannot while a write waits for that space.
+bool waits_for_own_family(const Catalog& catalog, uint64_t vdisk, const Wish& wish) {
+    const Placement& placement = catalog.plan(vdisk).find_copy(wish.copy)->placement;
+    if (wish.needed <= units_in(placement.extents)) return false;
+    const auto has_ceiling = [](const CopyPlan& copy) { return copy.placement.thin.ceiling_id != 0; };
+    return std::ranges::any_of(catalog.graph_of(vdisk), [&](uint64_t member) {
+        const Plan& plan = catalog.plan(member);
+        return !plan.shed.empty() || std::ranges::any_of(plan.copies, has_ceiling);
+    });
+}
+
+}  // namespace
 
 void Draft::advance(const std::vector<Findings>& reports) {
     for (const Findings& found : reports) {
@@ -27,6 +42,8 @@ void Draft::advance(const std::vector<Findings>& reports) {
             if (catalog_.plan(found.vdisk).find_copy(wish.copy) == nullptr) continue;
             take_back(found.vdisk, wish, is_fresh);
             grant(found.vdisk, wish);
+            if (found.revision == 0 && waits_for_own_family(catalog_, found.vdisk, wish))
+                outcome_.denials.push_back({found.vdisk, wish.copy, wish.ticket});
         }
     }
 }

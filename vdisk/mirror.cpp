@@ -6,6 +6,20 @@
 #include "vdisk/events.h"
 
 namespace svc::vdisk {
+namespace {
+
+// A stale copy's error says nothing of the vdisk. If a current copy had none, the marks could not be stored.
+Status why_not_demoted(const auto& copies, const auto& results, const auto& is_current) {
+    Status why = Status::offline;
+    for (const auto& copy : copies) {
+        if (!is_current(copy)) continue;
+        why = results.at(copy.index);
+        if (why == Status::ok) return Status::offline;
+    }
+    return why;
+}
+
+}  // namespace
 
 Mirror::Mirror(Grounds& grounds, Ledger& ledger, const Plan& plan, Locator locate)
     : grounds_(grounds),
@@ -189,7 +203,7 @@ Task<Status> Mirror::spread(Access access, const Copy* source) {
         else if (is_attached(copy))
             fork.add(write_copy(copy, access, results));
     }
-    const Status first_error = co_await fork.join();
+    co_await fork.join();
     const auto has_it = [&results](const Copy& copy) { return results.at(copy.index) == Status::ok; };
     const auto is_in_order = [&](const Copy& copy) {
         return has_it(copy) || (!is_current(copy) && ledger_.is_quiet());
@@ -197,10 +211,7 @@ Task<Status> Mirror::spread(Access access, const Copy* source) {
     if (std::ranges::all_of(copies_, is_in_order)) co_return Status::ok;
     const bool stored = co_await demote(results);
     if (stored) co_return Status::ok;
-    // If a current copy has it, what failed was the storing of the marks.
-    const auto serves = [&](const Copy& copy) { return is_current(copy) && has_it(copy); };
-    co_return first_error == Status::ok || std::ranges::any_of(copies_, serves) ? Status::offline
-                                                                                : first_error;
+    co_return why_not_demoted(copies_, results, [this](const Copy& copy) { return is_current(copy); });
 }
 
 // False if no current copy has the write.
@@ -284,13 +295,7 @@ Task<Status> Mirror::await_reserve(Access access) {
         if (is_short(copy)) detach(copy);
     const bool stored = co_await demote(results);
     if (stored) co_return Status::ok;
-    // The copy that had room may have gone meanwhile.
-    for (const Copy& copy : copies_) {
-        if (!is_current(copy)) continue;
-        best = results.at(copy.index);
-        if (best == Status::ok) co_return Status::offline;
-    }
-    co_return best;
+    co_return why_not_demoted(copies_, results, [this](const Copy& copy) { return is_current(copy); });
 }
 
 void Mirror::forget_promises(Range range) {
