@@ -42,3 +42,7 @@ plant(no_promise cache/space.cpp "return answer != Reserved::must_wait;" "return
 plant(old_pages vdisk/stack_chores.cpp "started && targets.contains(vdisk)" "false")
 plant(stale_copy vdisk/mirror.cpp "if (!is_current(copy) || !copy.device->online()) continue;" "if (!copy.device->online()) continue;")
 plant(deaf_move vdisk/relocator.cpp "access.begin < cursor_" "false")
+
+plant(stale_chunk vdisk/session.cpp "watch.written.push_back(request.range);" "{}")
+plant(hasty_round vdisk/intent_log.cpp "differs_.words()[i] |= before.words()[i] & touched_.words()[i];" "")
+plant(torn_image vdisk/front.cpp "if (replica.is_rolling_back()) return io.complete(run_queue, Status::offline);" "")

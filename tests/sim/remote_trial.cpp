@@ -43,6 +43,10 @@ RemoteSystem& make_system(uint64_t id, uint32_t members, uint64_t sectors, const
 
 uint32_t draw_cycle_seconds() { return one_of({1, 2, 5}); }
 
+void open_up(RemoteSystem& secondary) {
+    secondary.open("stop with access", [](Draft& draft) { draft.set_role(set, Role::idle, 0); });
+}
+
 // The admin of both systems, who gives one command after another while hosts write and faults strike.
 class RemoteTrial {
 public:
@@ -181,7 +185,7 @@ void RemoteTrial::open_secondary() {
     if (secondary == nullptr) return;
     secondary->other->enter().hosts.begin_chain(8);
     run_for(spread(100 * microsecond, 100 * millisecond));
-    secondary->open("stop with access", [](Draft& draft) { draft.set_role(set, Role::idle, 0); });
+    open_up(*secondary);
 }
 
 void RemoteTrial::lose_primary() {
@@ -274,7 +278,6 @@ void RemoteTrial::rearrange(RemoteSystem& system) {
 
 // Gives both sides room, one size and a role, and returns the primary.
 RemoteSystem& RemoteTrial::settle() {
-    for (RemoteSystem* system : systems_) system->enter().site.storage_admin.clear_the_way();
     for (Rehearsal& rehearsal : rehearsals_) rehearsal.finish();
     RemoteSystem* primary = with_role(Role::primary);
     if (primary == nullptr) primary = &any();
@@ -283,11 +286,15 @@ RemoteSystem& RemoteTrial::settle() {
     for (const Nanos deadline = now() + 120 * second;; run_for(between(0, second))) {
         // An update that was cut short must be undone first.
         if (primary->replica().role == Role::secondary && primary->any_replica(&Replica::frozen))
-            primary->open("stop with access", [](Draft& draft) { draft.set_role(set, Role::idle, 0); });
+            open_up(*primary);
+        // So must one that cannot end until the secondary has grown.
+        if (primary->other->hosts.sizes != primary->hosts.sizes && primary->other->replica().frozen)
+            open_up(*primary->other);
         name_primary(*primary, false);
         bool is_done =
             primary->replica().role == Role::primary && primary->other->replica().role == Role::secondary;
         for (RemoteSystem* system : systems_) {
+            system->enter().site.storage_admin.clear_the_way();
             for (const auto& [serial, flash] : std::map(system->catalog().flashes()))
                 if (!flash.controlled) system->enter().site.admin.remove(flash.target, true);
             for (uint32_t member = 0; member < system->vdisks.size(); ++member)

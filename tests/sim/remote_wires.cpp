@@ -11,6 +11,9 @@ const Counter silenced("remote copy", "wires fell silent");
 const Counter slowed("remote copy", "wires were slow");
 const Counter outlived("remote copy", "a message arrived after its sender had closed the wire or died");
 
+// As mgmt does, a single node hangs up before it drains its cache to stop.
+bool takes_wires(const Node& node) { return node.member ? node.started() : node.accepts_logins(); }
+
 }  // namespace
 
 class RemoteWires::End final : public svc::Wire {
@@ -35,6 +38,7 @@ public:
         wires_.on_message(system_);
         node_.process.step();
         ASSERT(!is_gone_ && header.size() + data.size <= max_message_bytes);
+        if (!takes_wires(node_)) close();
         if (!is_open_) return;
         std::vector<std::byte> message(header.begin(), header.end());
         message.resize(header.size() + data.size);
@@ -72,7 +76,7 @@ private:
             is_moving_ = false;
             while (!packets_.empty() && std::max(packets_.front().due, route_.silent_until) <= now()) {
                 other_->node_.process.post([this, message = std::move(packets_.front().message)] {
-                    if (message.empty()) other_->close();
+                    if (message.empty() || !takes_wires(other_->node_)) other_->close();
                     if (!other_->is_open_) return;
                     if (!is_open()) outlived();
                     other_->node_.replicator->on_message(*other_, message);
@@ -124,7 +128,7 @@ void RemoteWires::dial(Route& route) {
     Node* const near = sites_[route.system - 1]->machine(route.from).node;
     Node* const far = sites_[2 - route.system]->machine(route.to).node;
     for (const Node* node : {near, far})
-        if (node == nullptr || !node->started() || !node->process.awake()) return;
+        if (node == nullptr || !takes_wires(*node) || !node->process.awake()) return;
     route.dialled = new End(*this, route, *near, route.system);
     End& answered = *new End(*this, route, *far, 3 - route.system);
     answered.open(*route.dialled);

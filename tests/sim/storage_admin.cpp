@@ -118,6 +118,7 @@ void StorageAdmin::clear_the_way() {
     management_.drop_ballast();
     management_.change("all work is hastened", [](Draft& draft, const Configuration& vdisks) {
         for (const auto& [serial, record] : vdisks) {
+            if (record.plan.retired) continue;
             draft.edit_plan(serial, [](vdisk::Plan& plan) {
                 plan.sync_rate = plan.migration_rate = vdisk::default_rate;
                 plan.migration_paused = false;

@@ -5,6 +5,7 @@ import pytest
 from harness.system import BIN, run
 
 SEEDS = 300
+REMOTE_SEEDS = 150
 SECONDS = 900
 
 
@@ -23,6 +24,11 @@ def test_no_mix_of_layers_breaks_an_invariant_and_every_case_happens():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_remote_copy_keeps_its_promise_and_every_case_happens():
+    done = simulate("svcsim", "--script", "remote", "--cover", "remote copy", "--seeds", REMOTE_SEEDS)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 @pytest.mark.parametrize(
     ("bug", "script", "verdicts"),
     [
@@ -35,6 +41,9 @@ def test_no_mix_of_layers_breaks_an_invariant_and_every_case_happens():
         ("old_pages", "layers", ["stale data"]),
         ("stale_copy", "layers", ["stale data", "foreign data"]),
         ("deaf_move", "layers", ["stale data", "foreign data", "not stable"]),
+        ("stale_chunk", "remote", ["broken promise", "sides differ"]),
+        ("hasty_round", "remote", ["broken promise", "sides differ"]),
+        ("torn_image", "remote", ["broken promise", "stale data"]),
     ],
 )
 def test_a_planted_bug_is_caught(bug, script, verdicts):
