@@ -144,6 +144,8 @@ Task<bool> Primary::open() {
         const Session::Request request{.kind = Kind::open, .data = parcel.span()};
         const bool is_open = co_await session_->ask(request);
         if (is_open) {
+            // What kept it from opening is over, however long the copy now takes.
+            if (facts_.partner != ReplicaFacts::Partner::secondary) facts_.trouble.clear();
             facts_.partner = ReplicaFacts::Partner::secondary;
             co_return true;
         }

@@ -115,7 +115,6 @@ Reply chpartnership(Job& job, const Arguments& arguments) {
 
 Reply rmpartnership(Job& job, const Arguments& arguments) {
     const Partnership& partnership = job.take(named_partnership(job, arguments.object()));
-    Transaction transaction;
     for (const auto& [id, relationship] : job.config.relationships.by_id())
         if (job.catalog().plan(relationship.vdisk).replica.partner == partnership.system)
             throw Refusal(Code::wrong_remote_state,

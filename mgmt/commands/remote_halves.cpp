@@ -17,6 +17,7 @@ using Clock = std::chrono::steady_clock;
 // Long enough for a failover, or for a cycle of some size.
 constexpr std::chrono::seconds owner_patience{60};
 constexpr std::chrono::seconds change_patience{10};
+constexpr std::chrono::seconds retry_patience{2};  // For a primary whose link has just come back.
 
 // Other nodes' commands may run at any wait, so everything is found again by its key.
 class Half {
@@ -415,12 +416,14 @@ void Half::hand_over() {
         draft.edit_replicas(order_.key, [](Replica& each) { each.yielding = true; });
     });
     try {
+        const Clock::time_point retried_by = Clock::now() + retry_patience;
         bool is_level = false;
         std::string trouble = "it is still behind; let it catch up first";
         const bool is_decided = await_owners([&](const Vdisk& vdisk, const VdiskFacts& facts) {
             is_level = facts.replica.is_level;
             // Hosts cannot write meanwhile, so nobody waits for a link to come back.
-            const bool is_hopeless = !is_level && !facts.replica.trouble.empty() &&
+            const bool is_hopeless = !is_level && Clock::now() > retried_by &&
+                                     !facts.replica.trouble.empty() &&
                                      facts.replica.partner != vdisk::ReplicaFacts::Partner::secondary;
             if (!facts.replica.trouble.empty()) trouble = facts.replica.trouble;
             return is_level || is_hopeless || !vdisk.plan.replica.yielding;

@@ -2,6 +2,7 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -143,6 +144,34 @@ def test_a_switch_under_writes_loses_none_that_was_acknowledged(sites):
     with journal.running():
         sites.far.run("switchrcconsistgrp -primary aux g")
     assert journal.instant(*auxes) == journal.instant(*masters) == journal.acknowledged
+
+
+def test_a_switch_that_is_cut_short_is_undone_or_can_be_run_again(sites):
+    east = sites.near
+    master, aux = sites.replicate("r", "-global")
+    throttle(east, 1)
+    master.fill()
+
+    def interrupt_switch(mishap):
+        with ThreadPoolExecutor() as pool:
+            switch = pool.submit(east.node.try_svcctl, "switchrcrelationship -primary aux r")
+            wait_until(lambda: "switch is under way" in east.show("lsrcrelationship r")["detail"], "the switch")
+            mishap()
+        assert switch.result().returncode != 0
+        return switch.result().stderr
+
+    assert "nothing has changed" in interrupt_switch(sites.cut)
+    master.write(0, 1)
+    sites.mend()
+
+    interrupt_switch(east.crash)
+    east.node.start()
+    require_write_protected(master)
+    require_write_protected(aux)
+    throttle(east, 0)
+    east.run("switchrcrelationship -primary aux r")
+    aux.verify()
+    aux.write(0, 1)
 
 
 def test_a_recovery_is_rehearsed_on_a_snapshot_while_the_copy_goes_on(sites):
