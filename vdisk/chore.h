@@ -12,6 +12,7 @@ namespace svc::vdisk {
 
 inline constexpr Nanos until_stirred = -1;
 inline constexpr Nanos retry_pause = second;
+inline constexpr Nanos buffer_pause = 20 * millisecond;
 
 // Sizes the steps of a copy, and spaces them, for one of the plans' rates.
 class Pace {

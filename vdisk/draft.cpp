@@ -90,7 +90,16 @@ void Draft::edit_plan(uint64_t vdisk, const std::function<void(Plan&)>& change) 
 
 void Draft::edit_flash(uint64_t map, const std::function<void(FlashPlan&)>& change) {
     FlashPlan flash = catalog_.flash(map);
+    const bool was_snapshot = flash.rate == 0;
     change(flash);
+    // Once it had every grain, it could let go of them only by giving them every grain too.
+    if (was_snapshot && flash.rate != 0)
+        for (const FlashPlan* child : catalog_.children(flash.target, map))
+            if (child->source != flash.target)
+                throw Objection(in_use,
+                                "the older snapshot {} depends on {}, which so cannot become a clone; make a "
+                                "clone of it instead",
+                                name(child->target), name(flash.target));
     if (flash != catalog_.flash(map)) put(flash);
 }
 

@@ -212,7 +212,7 @@ void Draft::grant(uint64_t vdisk, const Wish& wish) {
     if (extents > 0) {
         add_extents(copy, extents);
         put(plan);
-    } else if (wish.needed > has && !books_.expects_space(copy.pool)) {
+    } else if (wish.needed > has && (wish.is_overdue || !books_.expects_space(copy.pool))) {
         outcome_.denials.push_back({vdisk, wish.copy, wish.ticket});
     }
 }

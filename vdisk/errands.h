@@ -75,6 +75,7 @@ public:
         if (asked_ && !wait_cancel(entry_)) channel_.sched_signal();
     }
 
+    bool try_take() { return asked_ = channel_.sched_try(); }
     auto take() {
         asked_ = true;
         return unless_ready([this](Callback resume) { return channel_.sched_wait(entry_, resume); });

@@ -16,6 +16,7 @@ struct Wish {
     uint64_t wanted = 0;   // Fewer than it has, if it would give some back.
     uint64_t vacated = 0;  // The id of a ceiling above which it will never again use anything.
     uint64_t ticket = 0;
+    bool is_overdue = false;  // Writes have waited long enough for space that is expected back.
 };
 
 // Of a set of replicas, by its first vdisk.

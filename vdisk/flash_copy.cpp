@@ -50,7 +50,8 @@ void FlashCopy::wire(const Lookup& lookup, std::shared_ptr<FlashGraph> graph) {
 
         FlashLink::Progress& progress = link.progress;
         if (progress.run != plan.run) progress = {.run = plan.run};
-        if (progress.cleaned_for != children) progress = {plan.run, progress.copied, children};
+        if (progress.cleaned_for != children)
+            progress = {plan.run, progress.copied, children, 0, 0, false, progress.is_blocked};
     }
 }
 

@@ -18,7 +18,12 @@ constexpr Nanos space_patience = 30 * second;
 
 Task<FlashCopy::Verdict> FlashCopy::judge(const FlashLink& link, Status status, const Cause& cause) {
     if (link.plan.vital && link.is_live()) co_return Verdict::give_up;
-    if (status != Status::offline && status != Status::space_pending) co_return Verdict::stop_target;
+    const bool may_pass = status == Status::offline || status == Status::space_pending;
+    // In a restore the writer sees through its own snapshot, and would stop with it.
+    for (const FlashLink* seen = cause.writer == nullptr ? nullptr : cause.writer->view(); seen != nullptr;
+         seen = seen->parent)
+        if (seen->parent == &link && (may_pass || !link.is_live())) co_return Verdict::give_up;
+    if (!may_pass) co_return Verdict::stop_target;
     if (cause.writer == nullptr || !cause.writer->online() || !grounds_.steward.has_lease())
         co_return Verdict::give_up;
     if (grounds_.shard.now() - cause.since >= (status == Status::offline ? offline_patience : space_patience))

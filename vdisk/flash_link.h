@@ -52,6 +52,7 @@ struct FlashLink {
         uint64_t cleaned = 0;
         uint64_t wiped = 0;
         bool is_clean = false;
+        bool is_blocked = false;
     } progress;
 
 private:

@@ -1,4 +1,6 @@
 // FlashCopy: starting, the background work of the link onto the vdisk, and what it reports.
+#include <fmt/core.h>
+
 #include "vdisk/events.h"
 #include "vdisk/flash_copy.h"
 
@@ -91,10 +93,13 @@ Task<Nanos> FlashCopy::copy_next(FlashLink& link) {
     }
     if (step.status == Status::ok) {
         cursor = step.end;
+        if (std::exchange(link.progress.is_blocked, false)) grounds_.clear(copying_blocked, plan_.serial);
         co_return pace.pause_after(cause.copied_sectors);
     }
-    const Verdict verdict = co_await judge(link, step.status, cause);
-    if (verdict == Verdict::stop_target) co_await break_link(link, step.status);
+    // No write is at stake, and hosts may be using the target.
+    if (step.status != Status::offline && !std::exchange(link.progress.is_blocked, true))
+        grounds_.raise(copying_blocked, plan_.serial,
+                       fmt::format("the FlashCopy onto it cannot copy a grain ({})", describe(step.status)));
     co_return retry_pause;
 }
 

@@ -56,6 +56,7 @@ void GrainMap::begin_step(Job& job) {
 void GrainMap::inspect(Job& job) {
     PagedMap::Request& request = job.map_request;
     request.page = job.begin / map_page_span;
+    request.only_reads = job.io->operation == Operation::read;
     request.visit = [&job](PagedMap::Payload bits) {
         job.present = is_set(bits, job.begin / grain_sectors);
         // One update clears any number of grains, so an unmap need not stop at the end of the run.

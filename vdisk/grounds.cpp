@@ -26,10 +26,18 @@ std::shared_ptr<MdiskGroup> Grounds::group_of(const Placement& placement) {
 
 Task<> Buffer::borrow() {
     co_await turn_.take();
-    if (grounds_.spare_buffers_.empty()) {
-        pages_ = std::make_unique<PageBuffer>(max_io_bytes / page_bytes);
-        co_return;
-    }
+    take_pages();
+}
+
+bool Buffer::try_borrow() {
+    if (!turn_.try_take()) return false;
+    take_pages();
+    return true;
+}
+
+void Buffer::take_pages() {
+    if (grounds_.spare_buffers_.empty())
+        grounds_.spare_buffers_.push_back(std::make_unique<PageBuffer>(max_io_bytes / page_bytes));
     pages_ = std::move(grounds_.spare_buffers_.back());
     grounds_.spare_buffers_.pop_back();
 }

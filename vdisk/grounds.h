@@ -73,9 +73,13 @@ public:
     ~Buffer();
 
     Task<> borrow();
+    // For background steps, which must not wait inside a gate for those of other vdisks.
+    bool try_borrow();
     PageSpan span(uint64_t sectors) { return pages_->span(0, static_cast<uint32_t>(sectors * sector_bytes)); }
 
 private:
+    void take_pages();
+
     Grounds& grounds_;
     Turn turn_;
     std::unique_ptr<PageBuffer> pages_;

@@ -110,7 +110,7 @@ private:
     // mirror_upkeep.cpp
     uint32_t sweep_rate() const;
     uint64_t next_to_sweep() const;
-    Task<Stretch> sweep_from(uint64_t begin, const Pace& pace);
+    Task<Stretch> sweep_from(uint64_t begin, const Pace& pace, Buffer& buffer);
     void advance(uint64_t end);
     Task<bool> record_progress();
     bool can_go(const Copy& copy, const Marks& marks) const;

@@ -60,21 +60,24 @@ Task<Nanos> Mirror::sweep() {
         if (cursor_ == plan_.sectors || pace.is_paused()) co_return rest;
     }
 
+    Buffer buffer(grounds_, grounds_.background);
+    if (!buffer.try_borrow()) co_return buffer_pause;
     const uint64_t begin = cursor_;
     const uint64_t number = sweep_number_;
-    const Stretch swept = co_await sweep_from(begin, pace);
+    const Stretch swept = co_await sweep_from(begin, pace, buffer);
     if (swept.status != Status::ok) co_return retry_pause;
     if (number == sweep_number_) advance(swept.end);
     co_return pace.pause_after(swept.is_set ? swept.end - begin : 0);
 }
 
 // The stretch is set if it cost I/O in proportion to its length.
-Task<Stretch> Mirror::sweep_from(uint64_t begin, const Pace& pace) {
+Task<Stretch> Mirror::sweep_from(uint64_t begin, const Pace& pace, Buffer& buffer) {
     const auto source = std::ranges::find_if(
         copies_, [this](const Copy& copy) { return is_current(copy) && copy.device->online(); });
     if (source == copies_.end()) co_return Stretch{Status::offline};
-    const uint64_t limit =
-        unmaps_cheaply() ? plan_.sectors : std::min(plan_.sectors, begin + 8 * pace.step_sectors());
+    // A hole is locked while it is unmapped, which on a thick copy means reading its map.
+    const uint64_t longest = unmaps_cheaply() ? 64 * 1024 * mib_sectors : 8 * pace.step_sectors();
+    const uint64_t limit = std::min(plan_.sectors, begin + longest);
     const Stretch hole = co_await vdisk::probe(*source->device, {begin, limit});
     const bool is_hole = hole.status == Status::ok && !hole.is_set;
     Range range{begin,
@@ -86,8 +89,6 @@ Task<Stretch> Mirror::sweep_from(uint64_t begin, const Pace& pace) {
     if (const uint64_t alike = log_->next_agreement(range);
         !is_hole && alike > begin && std::ranges::none_of(copies_, is_unfilled))
         range.end = alike;
-    Buffer buffer(grounds_, grounds_.background);
-    if (!is_hole) co_await buffer.borrow();
     Hold hold(lock_);
     co_await hold.own(range);
 
@@ -153,8 +154,10 @@ Task<Nanos> Mirror::keep_thin_copies() {
         if (copy.thin == nullptr || mark_of(copy) == mark::dropped || !copy.thin->needs_upkeep()) continue;
         const Pace pace(grounds_.shard, default_rate);
         Buffer buffer(grounds_, grounds_.background);
-        co_await buffer.borrow();
-        const Status status = co_await copy.thin->keep_up(buffer.span(max_io_sectors));
+        // Without one it can still read its map, and settle it.
+        const PageSpan room =
+            copy.thin->is_loaded() && buffer.try_borrow() ? buffer.span(max_io_sectors) : PageSpan();
+        const Status status = co_await copy.thin->keep_up(room);
         const Nanos own = status == Status::ok ? pace.pause_after(max_io_sectors) : retry_pause;
         pause = pause == until_stirred ? own : std::min(pause, own);
     }

@@ -119,7 +119,8 @@ void PagedMap::choose_copy(Frame& frame) {
         return serve(frame);
     }
 
-    // Nothing may rely on the better copy until the other matches it, or is a bad sector.
+    // Nothing may rely on the better copy until the other matches it. Even a bad sector may be read again one
+    // day, and win; so beside one, the page serves only reads.
     const int worse = first_generation < last_generation ? 0 : 1;
     if (worse == 0) frame.copy(0) = frame.copy(1);
     if (worse == 0 || last == damaged)
@@ -127,11 +128,22 @@ void PagedMap::choose_copy(Frame& frame) {
                               fmt::format("map page {}", frame.page));
     const bool has_no_rival = (worse == 0 ? first : last) == damaged;
     transfer(frame, Operation::write, worse, 0, [this, &frame, has_no_rival] {
-        const bool beyond_repair = has_no_rival && frame.io.status == Status::medium_error;
-        if (frame.io.status != Status::ok && !beyond_repair) return fail(frame, frame.io.status);
+        if (has_no_rival && frame.io.status == Status::medium_error) serve_readers(frame);
+        if (frame.io.status != Status::ok) return fail(frame, frame.io.status);
         frame.loaded = true;
         serve(frame);
     });
+}
+
+void PagedMap::serve_readers(Frame& frame) {
+    List<Request> readers;
+    for (Request& request : frame.inspectors) {
+        if (!request.only_reads) continue;
+        request.visit(frame.copy(0).payload);
+        request.unlink();
+        readers.push_back(request);
+    }
+    finish(readers, Status::ok);
 }
 
 void PagedMap::refuse(Frame& frame, const char* why) {

@@ -28,6 +28,7 @@ public:
         uint64_t page = 0;
         CallbackOf<Payload> visit;  // Reads or changes the page, and does nothing else.
         Callback done;
+        bool only_reads = false;  // No write will rely on what it sees.
         Status status = Status::ok;
         WaitEntry wait;
     };
@@ -101,6 +102,7 @@ private:
     void transfer(Frame& frame, Operation operation, int stored_copy, int memory_copy, Callback done);
     void load(Frame& frame);
     void choose_copy(Frame& frame);
+    void serve_readers(Frame& frame);
     void refuse(Frame& frame, const char* why);
     void commit(Frame& frame);
     void finish(List<Request>& requests, Status status);

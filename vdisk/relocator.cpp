@@ -63,7 +63,7 @@ Task<Nanos> Relocator::step(Pace pace) {
         co_return stored ? until_stirred : retry_pause;
     }
     Buffer buffer(grounds_, grounds_.background);
-    co_await buffer.borrow();
+    if (!buffer.try_borrow()) co_return buffer_pause;
     const Range range{cursor_, std::min(range_.end, cursor_ + pace.step_sectors())};
     co_await hold.own(range);
     const Access access = Access::of(Operation::read, range, buffer.span(range.size()));

@@ -101,8 +101,11 @@ Task<> ThinMap::serve(BlockIo& io) {
         ASSERT(io.operation == Operation::query);
         status = co_await settle(grains);
         io.mapped = index_.at(grains.begin).slot != GrainIndex::absent;
+        // A hole is found at once, but the end of the data only by walking it.
+        const Range searched{grains.begin,
+                             io.mapped ? std::min(grains.end, grains.begin + 8192) : grains.end};
         io.sectors =
-            std::min(access.end, index_.find(grains, !io.mapped) * layout_.grain_sectors) - io.sector;
+            std::min(access.end, index_.find(searched, !io.mapped) * layout_.grain_sectors) - io.sector;
     }
     io.complete(shard_.run_queue(), status);
 }

@@ -47,6 +47,7 @@ public:
     // room.
     uint64_t undrained_ceiling() const { return thin_.ceiling_id == drained_ceiling_ ? 0 : thin_.ceiling_id; }
     void note_drained(uint64_t ceiling_id) { drained_ceiling_ = ceiling_id; }
+    bool is_loaded() const { return loaded_; }
     bool needs_upkeep() const;
     // Reads the map, settles it, or moves a buffer's worth of grains down.
     Task<Status> keep_up(PageSpan buffer);
@@ -127,6 +128,7 @@ private:
     bool was_full_ = false;
     bool has_asked_ = false;
     WaitChannel room_;
+    std::optional<Nanos> short_since_;
     uint64_t waiting_grains_ = 0;
     uint64_t ticket_ = 0;
     uint64_t denied_ticket_ = 0;

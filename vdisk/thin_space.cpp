@@ -61,6 +61,7 @@ void ThinMap::free_slots(const Run& run) {
 }
 
 void ThinMap::note_room() {
+    short_since_.reset();
     room_.sched_signal_all();
     if (std::exchange(was_full_, false)) shard_.events().clear(thin_full, {EventObject::Type::vdisk, vdisk_});
 }
@@ -74,7 +75,8 @@ std::optional<Wish> ThinMap::wish() const {
     const uint64_t used = committed();
     Wish wish{.needed = divide_up(used + waiting_grains_, layout_.extent_grains()),
               .wanted = extent_count_,
-              .ticket = ticket_};
+              .ticket = ticket_,
+              .is_overdue = short_since_ && shard_.now() - *short_since_ >= 2 * patience};
     if (thin_.ceiling_id != 0) {
         wish.wanted = thin_.ceiling;
         if (undrained_ceiling() == 0 && used <= slot_limit() && !slots_.any({slot_limit(), slot_count()}))
@@ -124,6 +126,7 @@ Task<Status> ThinMap::await_room(uint64_t grains, Nanos deadline) {
     Timer timer(shard_);
     timer.start(std::max<Nanos>(0, deadline - shard_.now()), [this] { room_.sched_signal_all(); });
     waiting_grains_ += grains;
+    if (!short_since_) short_since_ = shard_.now();
     on_wish(true);
     while (!is_better() && !is_denied() && shard_.now() < deadline) co_await next_signal(room_);
     waiting_grains_ -= grains;

@@ -48,13 +48,20 @@ bool may_take_along(const Job& job, const Vdisk& vdisk, const Arguments& argumen
     return true;
 }
 
-void check_whole(const Vdisk& vdisk) {
-    for (const vdisk::CopyPlan& copy : vdisk.plan.copies)
-        if (copy.image_mdisk != 0 && !copy.in_sync && !copy.migrant)
-            throw Refusal(Code::wrong_state,
-                          "The image copy of {} is out of sync, so its mdisk lacks writes; wait for "
-                          "lsvdisksyncprogress, or give -discardimage",
-                          vdisk.name);
+void check_whole(const Job& job, const Vdisk& vdisk) {
+    // Another copy can take a write alone at any moment, and the plan would hear of it too late.
+    if (vdisk.plan.copies.size() > 1)
+        throw Refusal(Code::wrong_state,
+                      "The image of {} is not its only copy, so its mdisk may lack writes; let the migration "
+                      "end or remove the other copy, or give -discardimage",
+                      vdisk.name);
+    if (vdisk.plan.incomplete ||
+        (vdisk.plan.replica.frozen && vdisk.plan.replica.role != vdisk::Replica::Role::primary) ||
+        job.catalog().link_onto(vdisk.serial) != nullptr)
+        throw Refusal(Code::wrong_state,
+                      "A copy onto {} has not finished, so its mdisk lacks data; let it finish, or give "
+                      "-discardimage",
+                      vdisk.name);
     if (vdisk.corrupt)
         throw Refusal(Code::unsuitable_object,
                       "The vdisk {} may have lost writes, which its mdisk would not show; accept that with "
@@ -175,7 +182,7 @@ Reply rmvdisk(Job& job, const Arguments& arguments) {
     const bool keep_data = vdisk.has_image() && !discard;
     if (keep_data) {
         Drafting(job).rehearse(retire);
-        check_whole(vdisk);
+        check_whole(job, vdisk);
         if (const auto failure = drain_ahead(job, vdisk))
             throw Error(
                 "The cache holds writes that the mdisk of {} cannot take ({}); mend it, or give "
@@ -184,7 +191,7 @@ Reply rmvdisk(Job& job, const Arguments& arguments) {
                 vdisk.name, *failure);
         vdisk = take_again(job, vdisk);
         check_unmapped(job, vdisk, arguments);
-        check_whole(vdisk);
+        check_whole(job, vdisk);
     }
     Drafting drafting(job);
     if (keep_data) drafting.keep_data(vdisk.serial);

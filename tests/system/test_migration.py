@@ -113,8 +113,10 @@ def test_an_image_becomes_striped_and_an_image_again(make_site):
     wait_for_mode(site, "mdisk1", "unmanaged")
     destroy(files[0])
 
+    site.run("migratetoimage -vdisk v -mdisk mdisk2 -mdiskgrp pool0 -rate 1")
+    assert "not its only copy" in site.node.refusal("rmvdisk -force v")
     with vdisk.load(unmap=0):
-        site.run(f"migratetoimage -vdisk v -mdisk mdisk2 -mdiskgrp pool0 -rate {FAST} -wait")
+        site.run(f"chmigrate -rate {FAST} -wait v")
     assert (vdisk.view()["type"], vdisk.extents()) == ("image", {"mdisk2": 1})
     vdisk.verify()
     with closing(vdisk.connect()) as disk:

@@ -120,6 +120,9 @@ TEST_CASE_METHOD(EstateRig, "Snapshots share old data, and one that stops hands 
     CHECK((shows(targets[2], 0, grain + 1, 1) && shows(targets[2], grain + 1, 2, 3)));
 
     CHECK_THROWS_AS(change([&](Draft& draft) { draft.retire(targets[2], true); }), Objection);
+    CHECK_THROWS_AS(
+        change([&](Draft& draft) { draft.edit_flash(maps[2], [](FlashPlan& each) { each.rate = 50; }); }),
+        Objection);
     change([&](Draft& draft) { draft.stop(maps[2]); });
     await(maps[2], Phase::stopped);
     CHECK((!estate->device(targets[2]).online() && used_grains(targets[2]) == 0));
@@ -178,6 +181,41 @@ TEST_CASE_METHOD(EstateRig, "A restore is seen at once, and keeps the other snap
     await(back, Phase::idle);
     CHECK((shows(source, 0, extent, 1) && shows(first, 0, extent, 1)));
     CHECK((shows(second_target, 0, 2 * grain, 2) && used_grains(second_target) == 2));
+}
+
+TEST_CASE_METHOD(EstateRig, "A restore outlasts an outage of its snapshot's array", "[flashcopy]") {
+    const uint64_t source = make(extent, {{.pool = 1}});
+    const uint64_t snapshot = make(extent, {{.pool = 2, .thin = thin}});
+    REQUIRE(write(source, 0, extent, 1) == Status::ok);
+    start(map(source, snapshot, 0));
+    start(map(snapshot, source, 0), true);
+    cut_power();
+    set_online(2, false);
+    CHECK(write(source, 0, grain, 2) == Status::offline);
+    set_online(2, true);
+    CHECK(write(source, 0, grain, 2) == Status::ok);
+    CHECK((shows(source, grain, grain, 1) && shows(snapshot, 0, extent, 1)));
+}
+
+TEST_CASE_METHOD(EstateRig, "A clone that lacks space waits for it", "[flashcopy]") {
+    const uint64_t source = make(extent, {{.pool = 1}});
+    const uint64_t target = make(extent, {{.pool = 2, .thin = {.grain_sectors = grain}}});
+    const uint64_t clone = map(source, target, fast);
+    REQUIRE(write(source, 0, extent, 1) == Status::ok);
+    start(clone);
+    await([&] { return shard.recorded.is_raised(copying_blocked); });
+    CHECK(shows(target, 0, extent, 1));
+    change([&](Draft& draft) { draft.expand_real(target, plan(target).copies[0].id, extent); });
+    await(clone, Phase::idle);
+    CHECK(!shard.recorded.is_raised(copying_blocked));
+}
+
+TEST_CASE_METHOD(EstateRig, "Space that never comes back does not put off a refusal for ever", "[thin]") {
+    const uint64_t disk = make(8 * extent, {{.pool = 1, .thin = thin}});
+    const uint64_t stuck = make(31 * extent, {{.pool = 1}});
+    change([&](Draft& draft) { draft.retire(stuck, false); });
+    for (const Status status : {Status::space_pending, Status::space_pending, Status::no_space})
+        CHECK(write(disk, 0, 16 * grain, 1) == status);
 }
 
 TEST_CASE_METHOD(EstateRig, "A refused draft changes nothing", "[draft]") {

@@ -133,7 +133,7 @@ TEST_CASE_METHOD(Fixture, "Either copy of a map page is enough, and mends the ot
     CHECK(shard.recorded.is_raised(map_repaired));
 }
 
-TEST_CASE_METHOD(Fixture, "A copy of a map page that cannot even be rewritten costs no written data",
+TEST_CASE_METHOD(Fixture, "A copy of a map page that cannot even be rewritten stops writes, and not reads",
                  "[paged_map]") {
     const uint64_t bad_sector = map_copy(GENERATE(0, 1));
     write(0, filled(1, 1));
@@ -142,6 +142,8 @@ TEST_CASE_METHOD(Fixture, "A copy of a map page that cannot even be rewritten co
     };
     restart();
     CHECK(shows(0, 1, 1));
+    CHECK(write(1, filled(1, 2)) == Status::medium_error);
+    mdisk.fault = {};
     CHECK(write(1, filled(1, 2)) == Status::ok);
 }
 
