@@ -119,7 +119,8 @@ Task<Status> ThinMap::await_room(uint64_t grains, Nanos deadline) {
     const uint64_t ticket = ticket_ = std::max<uint64_t>(ticket_ + 1, shard_.now());
     const uint64_t limit = slot_limit();
     const uint64_t used = committed();
-    const auto is_better = [&] { return slot_limit() > limit || committed() < used; };
+    const uint64_t taken = taken_;  // A grain that has moved down frees a slot, and commits no fewer.
+    const auto is_better = [&] { return slot_limit() > limit || committed() < used || taken_ < taken; };
     const auto is_denied = [&] {
         return denied_ticket_ >= ticket || (!thin_.autoexpand && thin_.ceiling_id == 0);
     };
