@@ -1,6 +1,7 @@
 #include "vdisk/exchange.h"
 
 #include "vdisk/front.h"
+#include "vdisk/session.h"
 
 namespace svc::vdisk {
 
@@ -63,11 +64,16 @@ Task<Status> Exchange::visit_changes(uint64_t vdisk, CallbackOf<IntentLog&> visi
     co_return co_await stack->visit_changes(visit);
 }
 
-Task<> Exchange::pace(Route& route, uint64_t bytes) {
+Task<> Exchange::pace(Route& route, uint64_t bytes, const Session& session) {
+    constexpr Nanos longest_nap = 100 * millisecond;
     if (route.bytes_per_second == 0) co_return;
     const Nanos start = std::max(route.busy_until, shard.now());
-    route.busy_until = start + static_cast<Nanos>(bytes * second / route.bytes_per_second);
-    if (start > shard.now()) co_await sleep_for(shard, start - shard.now());
+    const auto duration = static_cast<Nanos>(bytes * second / route.bytes_per_second);
+    route.busy_until = start + duration;
+    // On a slow link its turn may be minutes away, and the next session waits for this one's end.
+    while (start > shard.now() && !session.is_over())
+        co_await sleep_for(shard, std::min(start - shard.now(), longest_nap));
+    if (session.is_over()) route.busy_until -= std::min(duration, route.busy_until);
 }
 
 }  // namespace svc::vdisk

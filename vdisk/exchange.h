@@ -14,6 +14,7 @@
 namespace svc::vdisk {
 
 class Front;
+class Session;
 
 // Bytes on the heap, as pages.
 class Parcel {
@@ -62,8 +63,8 @@ public:
     // Waits for the requests that they have in flight, and then for their caches.
     Task<Status> drain(const std::vector<uint64_t>& vdisks);
     Task<Status> visit_changes(uint64_t vdisk, CallbackOf<IntentLog&> visit) const;
-    // Until the route may carry this much more.
-    Task<> pace(Route& route, uint64_t bytes);
+    // Until the route may carry this much more, or the session is over.
+    Task<> pace(Route& route, uint64_t bytes, const Session& session);
 
     Shard& shard;
     Estate& estate;

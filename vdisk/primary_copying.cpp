@@ -136,7 +136,7 @@ Task<Status> Primary::send_data(std::unique_ptr<Chunk> chunk) {
     facts_.sent_bytes += bytes + call.reply.size();
     Turn sending(chunk->route.sends);
     if (bytes > 0) co_await sending.take();
-    co_await exchange_.pace(chunk->route, bytes);
+    co_await exchange_.pace(chunk->route, bytes, *session_);
     co_return co_await send_parts(*chunk, parts);
 }
 
