@@ -64,7 +64,7 @@ private:
     void give_command();
 
     void open_secondary();
-    void lose_primary();
+    void lose_site(Role role);
     void rehearse();
     void name_primary(RemoteSystem& primary, bool may_be_cut_short);
     bool switch_roles(Nanos patience, bool may_be_cut_short);
@@ -159,10 +159,10 @@ void RemoteTrial::give_command() {
     const bool is_copying = with_role(Role::primary) != nullptr && with_role(Role::secondary) != nullptr &&
                             any().replica().running;
     if (!is_copying && !one_in(3)) return name_primary(any(), true);
-    switch (below(12)) {
+    switch (below(13)) {
         case 0:
         case 1: return open_secondary();
-        case 2: return lose_primary();
+        case 2: return lose_site(Role::primary);
         case 3:
         case 4:
         case 5: return rehearse();
@@ -174,6 +174,7 @@ void RemoteTrial::give_command() {
                 secondary->enter().site.management.add_ballast(one_of({0, 0, 1}));
             return;
         case 10: return one_in(2) ? change_type() : name_primary(any(), true);
+        case 11: return lose_site(Role::secondary);
         default:
             if (one_in(2)) return any().enter().site.management.drop_ballast();
             any().edit("stop", [](Replica& each) { each.running = false; });
@@ -188,17 +189,19 @@ void RemoteTrial::open_secondary() {
     open_up(*secondary);
 }
 
-void RemoteTrial::lose_primary() {
+// A secondary is opened while the primary is gone, or as it comes back itself.
+void RemoteTrial::lose_site(Role role) {
     RemoteSystem* const primary = with_role(Role::primary);
     if (primary == nullptr || primary->other->replica().role != Role::secondary) return;
     primary->enter().hosts.begin_chain(8);
     run_for(spread(100 * microsecond, 100 * millisecond));
-    say("=== the site is lost");
-    for (Machine& machine : primary->site.machines) machine.crash(Machine::Remains::nothing);
-    open_secondary();
+    RemoteSystem& lost = (role == Role::primary ? primary : primary->other)->enter();
+    say("=== the site loses power");
+    for (Machine& machine : lost.site.machines) machine.crash(Machine::Remains::nothing);
+    if (role == Role::primary) open_up(*primary->other);
     if (primary->other->replica().role == Role::idle) site_lost();
-    for (Machine& machine : primary->enter().site.machines)
-        machine.start_after(spread(millisecond, 2 * second));
+    for (Machine& machine : lost.enter().site.machines) machine.start_after(spread(millisecond, 2 * second));
+    if (role == Role::secondary) open_up(lost);
 }
 
 void RemoteTrial::rehearse() {
