@@ -7,6 +7,7 @@ svc_library(mgmt svc_group svc_fabric svc_iscsi svc_srp svc_scsi svc_cache svc_v
 file(GLOB commands CONFIGURE_DEPENDS commands/*.cpp cluster/*.cpp)
 target_sources(svc_mgmt PRIVATE ${commands})
 target_link_libraries(svc_mgmt PRIVATE nlohmann_json::nlohmann_json PkgConfig::toml PkgConfig::httplib OpenSSL::SSL)
+include(web_files.cmake)
 add_library(svc_cluster ALIAS svc_mgmt)  # For tests/unit/cluster.
 target_compile_definitions(svc_mgmt PUBLIC SVC_VERSION="${PROJECT_VERSION}")
 # No I/O passes through here, and -O2 would double the time that it takes to compile.
