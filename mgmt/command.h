@@ -9,16 +9,20 @@
 #include <vector>
 
 #include "mgmt/reply.h"
+#include "mgmt/role.h"
 
 namespace svc::mgmt {
 
 class Arguments;
 class Job;
 
-// The least that a user must be to run a command. Whoever can open the control socket may run any.
-enum class Role : uint8_t { monitor, administrator };
-
 enum class Need : uint8_t { optional, required };
+
+// A value or an operand that is called one of these names a file on the node. Only a local caller may give
+// it.
+inline bool names_a_file(std::string_view placeholder) {
+    return placeholder == "FILE" || placeholder == "DIRECTORY" || placeholder == "PATH";
+}
 
 struct Option {
     // Such a value is taken byte for byte, and never repeated.
@@ -36,8 +40,8 @@ struct Operand {
 };
 
 // What an administrator's command changes. One that acts on running nodes takes the cluster's lock only if it
-// comes to need it.
-enum class Effect : uint8_t { configuration, running_nodes };
+// comes to need it. One with none only shows what a monitor must not see.
+enum class Effect : uint8_t { configuration, running_nodes, none };
 
 struct Command {
     std::string_view name;
@@ -48,8 +52,9 @@ struct Command {
     Reply (*run)(Job& job, const Arguments& arguments) = nullptr;
     Effect effect = Effect::configuration;
 
-    bool changes_configuration() const { return role != Role::monitor && effect == Effect::configuration; }
-    bool is_listing() const { return name.starts_with("ls"); }
+    bool is_read_only() const { return role == Role::monitor || effect == Effect::none; }
+    bool changes_configuration() const { return !is_read_only() && effect == Effect::configuration; }
+    bool is_listing() const { return name.starts_with("ls") || name.starts_with("cat"); }
 };
 
 struct Subject {
@@ -110,6 +115,9 @@ private:
     std::vector<Given> given_;
     std::optional<std::string> operand_;
 };
+
+// Throws Refusal unless the caller may run that command line.
+void authorize(const Caller& caller, const Arguments& arguments);
 
 // The text that `words` ask for, if they ask for help.
 std::optional<std::string> help_for(const std::vector<std::string>& words);

@@ -29,6 +29,23 @@ const Command& find_command(std::string_view name) {
                   advice.empty() ? "; see svcctl help" : advice);
 }
 
+void authorize(const Caller& caller, const Arguments& arguments) {
+    if (caller.role == Role::local) return;
+    const Command& command = arguments.command();
+    if (command.role == Role::local)
+        throw Refusal(Code::not_authorized, "{} runs only on the node itself; use svcctl there",
+                      command.name);
+    if (!permits(caller.role, command.role))
+        throw Refusal(Code::not_authorized, "{} needs the role {}, and {} has the role {}", command.name,
+                      role_name(command.role), caller.name, role_name(caller.role));
+    bool has_file = arguments.operand() && names_a_file(command.operand.name);
+    for (const Option& option : command.options)
+        has_file |= arguments.has(option.name) && names_a_file(option.value);
+    if (has_file)
+        throw Refusal(Code::not_authorized, "Only svcctl on the node itself may give {} the name of a file",
+                      command.name);
+}
+
 const std::vector<Option>& common_options() {
     static const std::vector<Option> options{
         {"json", "", "Print JSON: an array for a list, an object for a named one, every value a string."},

@@ -78,7 +78,23 @@ Configuration::Configuration(Store& store) {
     load(load_all<Partnership>(store));
     load(load_all<Relationship>(store));
     load(load_all<RemoteGroup>(store));
+    put_built_in_users();
+    load(load_all<UserGroup>(store));
+    load(load_all<User>(store));
 }
+
+// With SVC's ids.
+void Configuration::put_built_in_users() {
+    uint32_t id = 0;
+    for (const Role role :
+         {Role::security_admin, Role::administrator, Role::copy_operator, Role::service, Role::monitor}) {
+        put(UserGroup{{superuser_serial + 1 + id, id, std::string(role_name(role))}, role});
+        ++id;
+    }
+    put(User{{superuser_serial, 0, "superuser"}, superuser_serial + 1});
+}
+
+void Configuration::erase(const User& user) { is_built_in(user) ? put_built_in_users() : users.erase(user); }
 
 // What goes is erased first, as what comes may have its id or its LUN.
 template <class T>
@@ -108,6 +124,10 @@ Changes Configuration::apply(const std::vector<StoreChange>& records) {
     collect(changed_relationships, relationships, records);
     std::vector<Change<RemoteGroup>> changed_remote_groups;
     collect(changed_remote_groups, remote_groups, records);
+    std::vector<Change<UserGroup>> changed_user_groups;
+    collect(changed_user_groups, user_groups, records);
+    std::vector<Change<User>> changed_users;
+    collect(changed_users, users, records);
     const auto newest = std::find_if(records.rbegin(), records.rend(), [](const StoreChange& record) {
         return record.kind == System::kind && record.record;
     });
@@ -126,6 +146,8 @@ Changes Configuration::apply(const std::vector<StoreChange>& records) {
     enact(changes.partnerships);
     enact(changed_relationships);
     enact(changed_remote_groups);
+    enact(changed_user_groups);
+    enact(changed_users);
     return changes;
 }
 

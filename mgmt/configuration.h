@@ -26,6 +26,8 @@ inline constexpr size_t max_relationships_per_group = 256;
 inline constexpr size_t max_hosts = 2048;
 inline constexpr size_t max_host_clusters = 512;
 inline constexpr size_t max_throttles = max_vdisks + max_hosts + max_host_clusters + max_pools;
+inline constexpr size_t max_users = 400;
+inline constexpr size_t max_user_groups = 256;
 inline constexpr size_t max_ports_per_host = 32;
 inline constexpr size_t max_luns_per_host = 2048;
 
@@ -62,9 +64,10 @@ class Configuration {
 public:
     // Of record. A cluster's nodes share these, and no others.
     static constexpr std::array kinds{
-        System::kind,   NodeProfile::kind, Mdisk::kind,       Pool::kind,         Vdisk::kind,
-        Retiree::kind,  Host::kind,        HostCluster::kind, Mapping::kind,      Throttle::kind,
-        FlashMap::kind, FlashGroup::kind,  Partnership::kind, Relationship::kind, RemoteGroup::kind};
+        System::kind,    NodeProfile::kind, Mdisk::kind,       Pool::kind,         Vdisk::kind,
+        Retiree::kind,   Host::kind,        HostCluster::kind, Mapping::kind,      Throttle::kind,
+        FlashMap::kind,  FlashGroup::kind,  Partnership::kind, Relationship::kind, RemoteGroup::kind,
+        UserGroup::kind, User::kind};
 
     // An empty store gives an empty configuration, whose system has the id 0.
     explicit Configuration(Store& store);
@@ -128,6 +131,8 @@ public:
     Registry<Host> hosts{"host", "host", max_hosts};
     Registry<HostCluster> host_clusters{"host cluster", "hostcluster", max_host_clusters};
     Registry<Throttle> throttles{"throttle", "throttle", max_throttles};
+    Registry<UserGroup> user_groups{"user group", "usergrp", max_user_groups};
+    Registry<User> users{"user", "user", max_users};
 
 private:
     void put(const NodeProfile& profile) { profiles[profile.serial] = profile; }
@@ -144,6 +149,9 @@ private:
     void put(const HostCluster& cluster) { host_clusters.put(cluster); }
     void put(const Mapping& mapping);
     void put(const Throttle& throttle);
+    void put(const UserGroup& group) { user_groups.put(group); }
+    void put(const User& user) { users.put(user); }
+    void put_built_in_users();
     void erase(const NodeProfile& profile) { profiles.erase(profile.serial); }
     void erase(const Mdisk& mdisk);
     void erase(const Pool& pool) { pools.erase(pool); }
@@ -158,6 +166,8 @@ private:
     void erase(const HostCluster& cluster) { host_clusters.erase(cluster); }
     void erase(const Mapping& mapping);
     void erase(const Throttle& throttle);
+    void erase(const UserGroup& group) { user_groups.erase(group); }
+    void erase(const User& user);
     void unindex(const Vdisk& vdisk);
     void unindex(const Host& host);
 

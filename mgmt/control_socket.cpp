@@ -1,10 +1,12 @@
 #include "mgmt/control_socket.h"
 
 #include <fcntl.h>
+#include <pwd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include <array>
 #include <cstring>
 #include <optional>
 
@@ -95,6 +97,18 @@ std::vector<std::string> words_of(std::string_view request) {
     return words;
 }
 
+Caller caller_at(int socket) {
+    ucred peer{};
+    socklen_t size = sizeof peer;
+    if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
+        throw Error("cannot tell who is calling: {}", errno_text(errno));
+    passwd account{};
+    passwd* found = nullptr;
+    std::array<char, 4096> strings{};
+    ::getpwuid_r(peer.uid, &account, strings.data(), strings.size(), &found);
+    return {.name = found != nullptr ? found->pw_name : std::to_string(peer.uid)};
+}
+
 Answer packed(Answer answer) {
     if (!answer.work.empty()) answer.text += '\0' + answer.work;
     return answer;
@@ -183,7 +197,7 @@ void ControlServer::serve(Client& client) {
     const int socket = client.socket.get();
     try {
         if (const auto request = receive_frame(socket, max_request_bytes))
-            send_frame(socket, packed(handler_(words_of(request->text))));
+            send_frame(socket, packed(handler_(words_of(request->text), caller_at(socket))));
     } catch (const Error& error) {
         send_frame(socket, {true, error.what()});
     }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/file_descriptor.h"
+#include "mgmt/role.h"
 
 namespace svc::mgmt {
 
@@ -24,7 +25,7 @@ Answer ask_node(const std::string& socket_path, const std::vector<std::string>& 
 // Gives each client a thread, so that none waits for a slow one. Only the socket's owner can connect.
 class ControlServer {
 public:
-    using Handler = std::function<Answer(const std::vector<std::string>& words)>;
+    using Handler = std::function<Answer(const std::vector<std::string>& words, const Caller& caller)>;
 
     // Replaces whatever is at `path`, so hold the lock on its directory.
     ControlServer(std::string path, Handler handler);

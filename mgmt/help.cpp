@@ -101,6 +101,7 @@ std::string code_table() {
         {Code::limit_reached, "It would pass a [limit](limits.md)."},
         {Code::already_exists, "The name is taken."},
         {Code::mapped_elsewhere, "Another host has the vdisk, and `-force` was not given."},
+        {Code::not_authorized, "The user's [role](rest.md#roles) does not allow it."},
         {Code::same_vdisk, "The source and the target are one vdisk."},
         {Code::no_such_copy, "The vdisk has no such copy."},
         {Code::same_pool, "The vdisk has a copy in that pool already."},

@@ -115,6 +115,8 @@ public:
     const Settings& settings;
     const Configuration& config;
     EventLog& events;
+    Caller caller;
+    const AuditLog& audit() const { return *node_.audit_; }
     Storage& storage() { return *node_.storage_; }
     Partners& partners() { return *node_.partners_; }
     FrontEnd& front_end() { return *node_.front_end_; }

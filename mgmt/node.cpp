@@ -3,6 +3,7 @@
 
 #include "cache/cache.h"
 #include "core/log.h"
+#include "mgmt/audit_log.h"
 #include "mgmt/events.h"
 #include "mgmt/group_custodian.h"
 #include "mgmt/job.h"
@@ -29,6 +30,7 @@ Node::Node(Settings settings, Process process)
       next_serial_(config_.system.next_serial),
       local_(load_local_facts(*store_)),
       events_(*store_),
+      audit_(std::make_unique<AuditLog>(settings_.state_dir)),
       errand_runner_("do what the I/O group needs of etcd", idle_interval, [this] { run_errands(); }),
       follower_("follow the cluster", idle_interval, [this] { follow_cluster(); }),
       shards_(events_, settings_.cores) {
@@ -122,12 +124,13 @@ void Node::with_job(const std::function<void(Job&)>& work) {
     }
 }
 
-Reply Node::run(const Arguments& arguments) {
+Reply Node::run(const Arguments& arguments, const Caller& caller) {
     const Command& command = arguments.command();
     const auto deadline = std::chrono::steady_clock::now() + passing_patience;
     std::optional<Reply> reply;
     while (!reply) {
         with_job([&](Job& job) {
+            job.caller = caller;
             if (command.changes_configuration()) job.lock_cluster();
             try {
                 reply = command.run(job, arguments);
@@ -141,10 +144,32 @@ Reply Node::run(const Arguments& arguments) {
     return std::move(*reply);
 }
 
-Answer Node::execute(const std::vector<std::string>& words) {
+// A command that fails may have changed something on its way, so that is recorded too.
+Reply Node::run_audited(const Arguments& arguments, const Caller& caller) {
+    try {
+        Reply reply = run(arguments, caller);
+        const Field* id = reply.shape == Reply::Shape::message ? reply.rows.front().find("id") : nullptr;
+        audit_->record(caller, arguments, id != nullptr ? id->value : "", 0);
+        return reply;
+    } catch (const Error& error) {
+        const auto* refusal = dynamic_cast<const Refusal*>(&error);
+        audit_->record(caller, arguments, "",
+                       static_cast<uint32_t>(refusal != nullptr ? refusal->code : Code::failed));
+        throw;
+    }
+}
+
+void Node::inspect(const std::function<void(const Configuration&)>& look) {
+    const std::lock_guard lock(mutex_);
+    look(config_);
+}
+
+Answer Node::execute(const std::vector<std::string>& words, const Caller& caller) {
     try {
         const Arguments arguments(words);
-        Reply reply = run(arguments);
+        authorize(caller, arguments);
+        Reply reply =
+            arguments.command().is_read_only() ? run(arguments, caller) : run_audited(arguments, caller);
         if (arguments.has("filtervalue")) filter_rows(reply.rows, arguments.text("filtervalue"));
         if (reply.rows.size() > reply.last_rows)
             reply.rows.erase(reply.rows.begin(), reply.rows.end() - static_cast<ptrdiff_t>(reply.last_rows));

@@ -29,6 +29,7 @@
 namespace svc::mgmt {
 
 class Arguments;
+class AuditLog;
 class GroupCustodian;
 class Job;
 class MeterReader;
@@ -58,7 +59,9 @@ public:
     // partner.
     void start();
     std::string control_socket() const { return directory_.control_socket(); }
-    Answer execute(const std::vector<std::string>& words);
+    Answer execute(const std::vector<std::string>& words, const Caller& caller = {});
+    // No command runs meanwhile, so `look` must be quick.
+    void inspect(const std::function<void(const Configuration&)>& look);
 
     // In a cluster: hands the vdisks over, logs the hosts out and leaves, or gives up. Commands may go on.
     void leave_group();
@@ -109,7 +112,8 @@ private:
     void tell_event_log(const Changes& changes);
     void announce_loss(const group::Loss& loss);
     void with_job(const std::function<void(Job&)>& work);
-    Reply run(const Arguments& arguments);
+    Reply run(const Arguments& arguments, const Caller& caller);
+    Reply run_audited(const Arguments& arguments, const Caller& caller);
     Report answer(const Question& question);
     void stop_workers();
     Status drain_cache();
@@ -161,6 +165,7 @@ private:
     bool halted_ = false;
 
     EventLog events_;
+    std::unique_ptr<AuditLog> audit_;
     Housekeeper housekeeper_{*this};
     PlanKeeper plan_keeper_{*this};
     Inbox<Errand> errands_;

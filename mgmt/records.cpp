@@ -194,6 +194,16 @@ void describe(Archive& field, Throttle& throttle) {
     field("iops", throttle.iops)("mib_per_second", throttle.mib_per_second);
 }
 
+void describe(Archive& field, UserGroup& group) {
+    describe(field, static_cast<Object&>(group))("role", group.role);
+}
+
+void describe(Archive& field, User& user) {
+    describe(field, static_cast<Object&>(user))("group", user.group)("password_hash", user.password_hash);
+    field("locked", user.locked)("must_change_password", user.must_change_password);
+    field("generation", user.generation);
+}
+
 void describe(Archive& field, DiskState& state) { field("serial", state.serial)("bytes", state.bytes); }
 
 void describe(Archive& field, Event& event) {
@@ -260,6 +270,8 @@ SVC_RECORD(Host);
 SVC_RECORD(HostCluster);
 SVC_RECORD(Mapping);
 SVC_RECORD(Throttle);
+SVC_RECORD(UserGroup);
+SVC_RECORD(User);
 SVC_RECORD(DiskState);
 SVC_RECORD(Event);
 

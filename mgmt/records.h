@@ -10,6 +10,7 @@
 #include "drivers/backend/types.h"
 #include "drivers/scsi/server.h"
 #include "mgmt/group/record.h"
+#include "mgmt/role.h"
 #include "mgmt/store.h"
 #include "vdisk/plan.h"
 
@@ -182,6 +183,24 @@ struct Throttle : Object {
     uint64_t target = 0;  // A vdisk, host, host cluster or pool. Each has one throttle at most.
     uint64_t iops = 0;    // Either limit may be 0, for none.
     uint64_t mib_per_second = 0;
+};
+
+// Every system has one user and five groups. These have no record until they are changed.
+inline constexpr uint64_t superuser_serial = uint64_t{1} << 62;
+inline bool is_built_in(const Object& object) { return object.serial >= superuser_serial; }
+
+struct UserGroup : Object {
+    static constexpr std::string_view kind = "usergrp";
+    Role role = Role::monitor;
+};
+
+struct User : Object {
+    static constexpr std::string_view kind = "user";
+    uint64_t group = 0;
+    std::string password_hash;  // Empty if there is no password, and so no way to log in.
+    bool locked = false;
+    bool must_change_password = false;
+    uint64_t generation = 0;  // A token is good only while this is what it was at the login.
 };
 
 // A vdisk's reservations and saved mode pages.

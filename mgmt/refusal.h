@@ -32,6 +32,7 @@ enum class Code : uint16_t {
     limit_reached = 6034,
     already_exists = 6035,
     mapped_elsewhere = 6071,
+    not_authorized = 6253,
     same_vdisk = 6303,
     no_such_copy = 6353,
     same_pool = 6430,

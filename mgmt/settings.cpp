@@ -26,6 +26,8 @@ constexpr size_t max_cores = 64;
 constexpr size_t max_listeners = 64;  // Of one transport.
 constexpr uint16_t iscsi_port = 3260;
 constexpr uint16_t srp_port = 5555;
+constexpr uint16_t rest_port = 7443;
+constexpr uint16_t metrics_port = 9770;
 constexpr uint16_t fabric_port = 7470;
 constexpr uint16_t etcd_port = 2379;
 constexpr Nanos min_lease = 100 * millisecond;
@@ -245,7 +247,6 @@ void read_advertise(Settings& settings, const Value& value) {
 struct Key {
     std::string_view name;
     void (*read)(Settings& to, const Value& value);
-    std::string_view missing_feature = {};  // If there is no `read`.
 };
 
 constexpr auto keys = std::to_array<Key>({
@@ -261,6 +262,9 @@ constexpr auto keys = std::to_array<Key>({
     {"listen.iser", read_iser},
     {"listen.srp",
      [](Settings& to, const Value& value) { to.srp = value.addresses<rdma::Address>(srp_port); }},
+    {"listen.rest", [](Settings& to, const Value& value) { to.rest = value.one_address(rest_port); }},
+    {"listen.metrics",
+     [](Settings& to, const Value& value) { to.metrics = value.one_address(metrics_port); }},
     {"backend.paths", read_paths},
     {"backend.initiator_name",
      [](Settings& to, const Value& value) { to.initiator_name = value.iscsi_name(); }},
@@ -283,8 +287,12 @@ constexpr auto keys = std::to_array<Key>({
      [](Settings& to, const Value& value) { to.fabric_listen = value.one_address(fabric_port); }},
     {"fabric.advertise", read_advertise},
     {"fabric.provider", read_provider},
-    {"listen.rest", nullptr, "the REST interface"},
-    {"listen.metrics", nullptr, "metrics"},
+    {"access.token_lifetime",
+     [](Settings& to, const Value& value) { to.token_lifetime = value.duration(second); }},
+    {"access.token_idle_timeout",
+     [](Settings& to, const Value& value) { to.token_idle_timeout = value.duration(second); }},
+    {"access.request_timeout",
+     [](Settings& to, const Value& value) { to.request_timeout = value.duration(second, 300 * second); }},
 });
 
 bool is_section(const std::string& name) {
@@ -359,8 +367,6 @@ private:
         const auto* key =
             std::find_if(keys.begin(), keys.end(), [&name](const Key& each) { return each.name == name; });
         if (key == keys.end()) throw Error("is not a known key{}", advice_for_unknown(name));
-        if (key->read == nullptr)
-            throw Error("is for {}, which this release does not have; remove it", key->missing_feature);
         key->read(settings_, value);
     }
 
@@ -464,6 +470,8 @@ std::string settings_summary(const Settings& settings) {
     for (const auto& address : settings.iscsi) text += fmt::format("iscsi {}\n", address.text());
     for (const auto& address : settings.iser) text += fmt::format("iser {}\n", address.text());
     for (const auto& address : settings.srp) text += fmt::format("srp {}\n", address.text());
+    if (settings.rest) text += fmt::format("rest {}\n", settings.rest->text());
+    if (settings.metrics) text += fmt::format("metrics {}\n", settings.metrics->text());
     for (const std::string& path : settings.paths)
         text += fmt::format("path {}\n", backend::is_url(path) ? "(an iSCSI URL)" : path);
     if (!settings.initiator_name.empty()) text += fmt::format("initiator_name {}\n", settings.initiator_name);

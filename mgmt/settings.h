@@ -36,6 +36,12 @@ struct Settings {
     std::vector<SocketAddress> iscsi;
     std::vector<rdma::Address> iser;
     std::vector<rdma::Address> srp;
+    std::optional<SocketAddress> rest;
+    std::optional<SocketAddress> metrics;
+
+    Nanos token_lifetime = 2 * 3600 * second;
+    Nanos token_idle_timeout = 30 * 60 * second;
+    Nanos request_timeout = 10 * second;
 
     std::vector<std::string> paths;
     backend::Timeouts timeouts;

@@ -114,8 +114,9 @@ private:
         std::optional<ControlServer> control;
         try {
             node_.start();
-            control.emplace(node_.control_socket(),
-                            [this](const auto& words) { return node_.execute(words); });
+            control.emplace(node_.control_socket(), [this](const auto& words, const Caller& caller) {
+                return node_.execute(words, caller);
+            });
             ready_ = true;
             log::info("{} is ready; svcctl reaches it at {}", settings_.name, node_.control_socket());
             std::unique_lock lock(mutex_);
