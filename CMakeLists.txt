@@ -7,6 +7,10 @@ endif()
 option(SVC_TESTS "Build the tests and benchmark programs" OFF)
 set(SVC_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
+# Parsing headers is most of a compile, so a target's sources are compiled in batches. Their private names must differ.
+option(CMAKE_UNITY_BUILD "Compile sources in batches" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16 CACHE STRING "Sources in a batch; 0 for all of a target")
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -16,6 +20,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 # Designated initializers leave fields out on purpose.
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers)
+# In a batch, GCC takes every source for a header.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage> -ffile-prefix-map=${CMAKE_SOURCE_DIR}/=)
 if(SVC_SANITIZE)
   add_compile_options(-fsanitize=${SVC_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SVC_SANITIZE})
@@ -29,18 +35,11 @@ include_directories(${CMAKE_SOURCE_DIR})
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
-# These are half of an unoptimized compile. The linter's build precompiles nothing, and so finds a missing include.
-set(SVC_COMMON_HEADERS <algorithm> <array> <atomic> <chrono> <deque> <functional> <list> <map> <memory> <mutex>
-    <optional> <set> <span> <string> <unordered_map> <vector> <fmt/format.h>)
-
 # svc_library(NAME DEPENDENCY...): every source in the calling folder, as the static library svc_NAME.
 function(svc_library name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_library(svc_${name} STATIC ${sources})
   target_link_libraries(svc_${name} PUBLIC ${ARGN})
-  if(SVC_SANITIZE)
-    target_precompile_headers(svc_${name} PRIVATE ${SVC_COMMON_HEADERS})
-  endif()
 endfunction()
 
 file(GLOB layers CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} core/CMakeLists.txt drivers/*/CMakeLists.txt

@@ -13,7 +13,7 @@ constexpr unsigned first_pause_ms = 20;
 constexpr unsigned longest_pause_ms = 500;
 
 // All the followed work as one.
-struct Standing {
+struct Headway {
     unsigned percent() const {
         if (ended) return 100;
         return static_cast<unsigned>(std::min<uint64_t>(99, done / std::max<uint64_t>(total / 100, 1)));
@@ -27,8 +27,8 @@ struct Standing {
 };
 
 // Work that has left the list still counts, with its size in `largest_total`.
-Standing sum_up(const std::string& listing, uint64_t& largest_total) {
-    Standing standing;
+Headway sum_up(const std::string& listing, uint64_t& largest_total) {
+    Headway standing;
     for (const nlohmann::json& row : nlohmann::json::parse(listing)) {
         const auto field = [&row](const char* name) { return row.at(name).get<std::string>(); };
         standing.done += parse_number(field("done_capacity")).value_or(0);
@@ -47,7 +47,7 @@ Standing sum_up(const std::string& listing, uint64_t& largest_total) {
     return standing;
 }
 
-std::string caption(const Standing& standing) {
+std::string caption(const Headway& standing) {
     std::string text = fmt::format("{:3}%", standing.percent());
     if (standing.total > 0)
         text += fmt::format(" {} of {}", capacity_text(standing.done), capacity_text(standing.total));
@@ -55,7 +55,7 @@ std::string caption(const Standing& standing) {
 }
 
 // It stays off the last column, where some terminals wrap.
-std::string bar(const Standing& standing, unsigned columns) {
+std::string bar(const Headway& standing, unsigned columns) {
     const unsigned width = std::min(40U, columns / 3);
     const std::string filled(width * standing.percent() / 100, '#');
     const std::string line = fmt::format("[{:-<{}}] {}", filled, width, caption(standing));
@@ -79,7 +79,7 @@ void follow_to_end(const std::string& work, const Console& console) {
     uint64_t largest_total = 0;
     std::string last_state;
     for (unsigned pause = first_pause_ms;; pause = std::min(2 * pause, longest_pause_ms)) {
-        const Standing standing = sum_up(poll(work, console), largest_total);
+        const Headway standing = sum_up(poll(work, console), largest_total);
         // A log gets a line for each percent, at most.
         const std::string state = fmt::format("{}{}", standing.percent(), standing.paused);
         if (console.columns > 0)

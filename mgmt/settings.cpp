@@ -24,8 +24,8 @@ constexpr uint64_t min_cache_bytes = 8 * mib;
 constexpr uint64_t max_cache_bytes = 4 * tib;
 constexpr size_t max_cores = 64;
 constexpr size_t max_listeners = 64;  // Of one transport.
-constexpr uint16_t iscsi_port = 3260;
-constexpr uint16_t srp_port = 5555;
+constexpr uint16_t default_iscsi_port = 3260;
+constexpr uint16_t default_srp_port = 5555;
 constexpr uint16_t rest_port = 7443;
 constexpr uint16_t metrics_port = 9770;
 constexpr uint16_t fabric_port = 7470;
@@ -181,7 +181,7 @@ void read_cores(Settings& settings, const Value& value) {
 }
 
 void read_iser(Settings& settings, const Value& value) {
-    settings.iser = value.addresses<rdma::Address>(iscsi_port);
+    settings.iser = value.addresses<rdma::Address>(default_iscsi_port);
     for (const rdma::Address& address : settings.iser)
         if (address.native)
             throw Error("needs IP addresses; on InfiniBand, give that of the IPoIB interface");
@@ -258,10 +258,10 @@ constexpr auto keys = std::to_array<Key>({
     {"cache.ups", [](Settings& to, const Value& value) { to.ups = value.boolean(); }},
     {"cache.memory_dir", [](Settings& to, const Value& value) { to.memory_dir = value.path(); }},
     {"listen.iscsi",
-     [](Settings& to, const Value& value) { to.iscsi = value.addresses<SocketAddress>(iscsi_port); }},
+     [](Settings& to, const Value& value) { to.iscsi = value.addresses<SocketAddress>(default_iscsi_port); }},
     {"listen.iser", read_iser},
     {"listen.srp",
-     [](Settings& to, const Value& value) { to.srp = value.addresses<rdma::Address>(srp_port); }},
+     [](Settings& to, const Value& value) { to.srp = value.addresses<rdma::Address>(default_srp_port); }},
     {"listen.rest", [](Settings& to, const Value& value) { to.rest = value.one_address(rest_port); }},
     {"listen.metrics",
      [](Settings& to, const Value& value) { to.metrics = value.one_address(metrics_port); }},

@@ -18,12 +18,6 @@ foreach(suite ${suites})
   target_link_libraries(test_${suite} PRIVATE svc_${suite} test_main)
   # Optimizing Catch2's macros takes longer than running them.
   target_compile_options(test_${suite} PRIVATE -O0)
-  list(LENGTH sources count)
-  if(count GREATER 2)
-    target_precompile_headers(test_${suite} PRIVATE ${SVC_COMMON_HEADERS} <catch2/catch.hpp>)
-    # Catch2 turns this off by a pragma, which GCC does not precompile.
-    target_compile_options(test_${suite} PRIVATE -Wno-parentheses)
-  endif()
   add_test(NAME ${suite} COMMAND test_${suite})
   add_dependencies(unit_tests test_${suite})
 endforeach()

@@ -5,7 +5,7 @@
 namespace svc::vdisk {
 namespace {
 
-uint32_t bit_of(uint64_t grain) { return uint32_t{1} << grain % 32; }
+uint32_t leaf_bit(uint64_t grain) { return uint32_t{1} << grain % 32; }
 
 }  // namespace
 
@@ -13,8 +13,8 @@ GrainIndex::Entry GrainIndex::at(uint64_t grain) const {
     const auto found = leaves_.find(grain / leaf_grains);
     if (found == leaves_.end()) return {};
     const Leaf& leaf = found->second;
-    return {(leaf.present & bit_of(grain)) != 0 ? leaf.slots[grain % leaf_grains] : absent,
-            (leaf.promised & bit_of(grain)) != 0};
+    return {(leaf.present & leaf_bit(grain)) != 0 ? leaf.slots[grain % leaf_grains] : absent,
+            (leaf.promised & leaf_bit(grain)) != 0};
 }
 
 uint64_t GrainIndex::find(Range grains, bool present) const {
@@ -52,13 +52,13 @@ void GrainIndex::set_masks(Leaf& leaf, uint32_t present, uint32_t promised) {
 void GrainIndex::place(uint64_t grain, uint64_t slot) {
     Leaf& leaf = leaf_of(grain);
     leaf.slots[grain % leaf_grains] = slot;
-    set_masks(leaf, slot == absent ? leaf.present & ~bit_of(grain) : leaf.present | bit_of(grain),
+    set_masks(leaf, slot == absent ? leaf.present & ~leaf_bit(grain) : leaf.present | leaf_bit(grain),
               leaf.promised);
 }
 
 void GrainIndex::promise(uint64_t grain) {
     Leaf& leaf = leaf_of(grain);
-    set_masks(leaf, leaf.present, leaf.promised | bit_of(grain));
+    set_masks(leaf, leaf.present, leaf.promised | leaf_bit(grain));
 }
 
 void GrainIndex::forget_promises(Range grains) {
@@ -69,7 +69,7 @@ void GrainIndex::forget_promises(Range grains) {
         const uint64_t first = leaf.number * leaf_grains;
         for (uint64_t grain = std::max(first, grains.begin);
              grain < std::min(first + leaf_grains, grains.end); ++grain)
-            kept &= ~bit_of(grain);
+            kept &= ~leaf_bit(grain);
         set_masks(leaf, leaf.present, kept);
     }
 }

@@ -6,7 +6,7 @@
 namespace svc::fabric {
 namespace {
 
-constexpr Nanos report_interval = 60 * second;
+constexpr Nanos complaint_interval = 60 * second;
 
 // Empty if it has gone already.
 std::string host_of(const FileDescriptor& socket) {
@@ -77,7 +77,7 @@ void SiteCallers::report(const Caller& caller) {
     const Nanos now = site_.reactor.shard().now();
     Nanos& quiet_until = quiet_until_[contact.reach];
     if (contact.reach > Reach::wrong_secret || now < quiet_until) return;
-    quiet_until = now + report_interval;
+    quiet_until = now + complaint_interval;
     std::string_view cause = contact.detail;
     if (contact.reach == Reach::no_partnership) cause = "this system has no partnership with it";
     if (contact.reach == Reach::wrong_secret) cause = "it has another secret";

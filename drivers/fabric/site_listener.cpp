@@ -7,7 +7,7 @@
 namespace svc::fabric {
 namespace {
 
-constexpr Nanos pause_without_descriptors = 100 * millisecond;
+constexpr Nanos accept_pause = 100 * millisecond;
 
 FileDescriptor open_port(const SocketAddress& address) {
     FileDescriptor port(socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
@@ -36,7 +36,7 @@ void SiteListener::accept_one() {
     if (errno == EAGAIN || errno == ECONNABORTED) return;
     // The port stays ready while it cannot accept.
     watch_.set_events(0);
-    pause_.start(pause_without_descriptors, [this] { watch_.set_events(EPOLLIN); });
+    pause_.start(accept_pause, [this] { watch_.set_events(EPOLLIN); });
 }
 
 }  // namespace svc::fabric

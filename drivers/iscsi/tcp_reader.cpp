@@ -18,7 +18,7 @@ constexpr uint32_t long_segment_bytes = 32 << 10;
 // After a long segment another is likely, so little more than the next header is read ahead.
 constexpr size_t look_ahead_bytes = 512;
 // Then other connections have their turn.
-constexpr size_t share_bytes = 512 << 10;
+constexpr size_t read_share_bytes = 512 << 10;
 
 bool ends_with_digest(std::span<const std::byte> bytes, uint32_t so_far) {
     const size_t covered = bytes.size() - sizeof(Le32);
@@ -33,7 +33,7 @@ void TcpReader::use_digests(const Parameters& agreed) {
 }
 
 void TcpReader::read_from(int socket) {
-    for (size_t total = 0, got = 1; got > 0 && total < share_bytes && session_.listening(); total += got)
+    for (size_t total = 0, got = 1; got > 0 && total < read_share_bytes && session_.listening(); total += got)
         got = read_once(socket);
 }
 

@@ -12,7 +12,7 @@ constexpr uint32_t max_segment_bytes = 32 << 20;
 constexpr uint8_t block_to_block = 0x02;
 constexpr uint8_t by_designator = 0xe4;
 
-struct ListHeader {
+struct CopyListHeader {
     uint8_t list_id, flags;
     Be16 target_bytes;
     Be32 reserved, segment_bytes, inline_bytes;
@@ -33,16 +33,17 @@ struct SegmentDescriptor {
     Be16 length, source, destination, reserved, blocks;
     Be64 source_lba, destination_lba;
 };
-static_assert(sizeof(ListHeader) == 16 && sizeof(TargetDescriptor) == 32 && sizeof(SegmentDescriptor) == 28);
+static_assert(sizeof(CopyListHeader) == 16 && sizeof(TargetDescriptor) == 32 &&
+              sizeof(SegmentDescriptor) == 28);
 
 // A parameter list whose header is known to fit it.
 class CopyList {
 public:
-    explicit CopyList(Bytes bytes) : header(struct_at<ListHeader>(bytes)), bytes_(bytes) {}
+    explicit CopyList(Bytes bytes) : header(struct_at<CopyListHeader>(bytes)), bytes_(bytes) {}
 
     size_t targets() const { return header.target_bytes.get() / sizeof(TargetDescriptor); }
     size_t segments() const { return header.segment_bytes.get() / sizeof(SegmentDescriptor); }
-    static size_t target_offset(size_t i) { return sizeof(ListHeader) + i * sizeof(TargetDescriptor); }
+    static size_t target_offset(size_t i) { return sizeof(CopyListHeader) + i * sizeof(TargetDescriptor); }
     size_t segment_offset(size_t i) const { return target_offset(targets()) + i * sizeof(SegmentDescriptor); }
     TargetDescriptor target(size_t i) const { return struct_at<TargetDescriptor>(bytes_, target_offset(i)); }
     SegmentDescriptor segment(size_t i) const {
@@ -58,7 +59,7 @@ public:
         return check_segments();
     }
 
-    const ListHeader header;
+    const CopyListHeader header;
 
 private:
     // Descriptors of other types have other sizes, so each type is checked before any length.
@@ -178,7 +179,7 @@ CopyStatus* find_status(const Execution& command, uint8_t list_id) {
     return nullptr;
 }
 
-std::optional<Sense> track(Execution& command, const ListHeader& header) {
+std::optional<Sense> track(Execution& command, const CopyListHeader& header) {
     enum Usage : uint8_t { hold_data, reserved, discard_data, no_list_id };
     const auto usage = static_cast<Usage>(header.flags >> 3 & 3);
     if (usage == reserved) return sense::invalid_field_in_parameters(1);
@@ -219,7 +220,8 @@ struct OperatingParameters {
     uint8_t supports_no_list_id = 0x01;
     Be24 reserved_5;
     Be16 targets = be16(max_targets), segments = be16(max_segments);
-    Be32 list_bytes = be32(max_parameter_bytes - sizeof(ListHeader)), segment_bytes = be32(max_segment_bytes);
+    Be32 list_bytes = be32(max_parameter_bytes - sizeof(CopyListHeader)),
+         segment_bytes = be32(max_segment_bytes);
     std::array<uint8_t, 14> no_inline_held_or_stream_data;
     Be16 total_concurrent_copies = be16(max_copy_lists);
     uint8_t concurrent_copies = max_copy_lists;
@@ -235,7 +237,7 @@ static_assert(sizeof(OperatingParameters) == 46);
 void extended_copy(Execution& command) {
     const uint32_t bytes = command.cdb.u32(10);
     if (bytes == 0) return command.succeed();
-    if (bytes < sizeof(ListHeader) || bytes > max_parameter_bytes)
+    if (bytes < sizeof(CopyListHeader) || bytes > max_parameter_bytes)
         return command.fail(sense::parameter_list_length_error);
     command.receive_parameters(bytes, start_copy);
 }

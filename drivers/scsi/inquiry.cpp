@@ -145,7 +145,7 @@ struct Page {
     Report add_body;
 };
 
-constexpr auto pages = std::to_array<Page>({
+constexpr auto vpd_pages = std::to_array<Page>({
     {0x00, add_supported_pages},
     {0x80, add_serial_number},
     {0x83, add_identification},
@@ -156,7 +156,7 @@ constexpr auto pages = std::to_array<Page>({
 });
 
 std::span<const Page> pages_of(const Execution& command) {
-    return std::span(pages).first(command.path() != nullptr ? pages.size() : 1);
+    return std::span(vpd_pages).first(command.path() != nullptr ? vpd_pages.size() : 1);
 }
 
 void add_supported_pages(const Execution& command, Composer& out) {

@@ -9,7 +9,7 @@ namespace {
 using vdisk::Draft;
 using vdisk::FlashPlan;
 
-constexpr std::chrono::seconds stop_patience{60};
+constexpr std::chrono::seconds flash_stop_patience{60};
 
 void apply_rates(FlashPlan& flash, const Arguments& arguments) {
     flash.rate = rate_from(arguments, "copyrate", flash.rate);
@@ -79,7 +79,7 @@ Reply rmfcmap(Job& job, const Arguments& arguments) {
             const FlashMap* now = job.config.flash_maps.find(map.serial);
             return now == nullptr || !now->plan.is_link();
         };
-        if (!job.await(has_stopped, stop_patience))
+        if (!job.await(has_stopped, flash_stop_patience))
             throw Error(
                 "The mapping {0} is still handing its data to others; run this again after stopfcmap -wait "
                 "{0}",

@@ -100,17 +100,17 @@ Reply following(const FlashRun& run, std::string_view type) {
     return reply;
 }
 
-using Take = FlashRun (*)(Job&, const Arguments&);
+using TakeRun = FlashRun (*)(Job&, const Arguments&);
 
-template <Take take>
+template <TakeRun take>
 Reply prestart(Job& job, const Arguments& arguments) {
     const FlashRun run = take(job, arguments);
     prepare_run(job, run, arguments.has("restore"));
     return following(run, "preparation");
 }
 
-template <Take take>
-Reply start(Job& job, const Arguments& arguments) {
+template <TakeRun take>
+Reply start_run(Job& job, const Arguments& arguments) {
     FlashRun run = take(job, arguments);
     const bool restore = arguments.has("restore");
     const bool prepares = arguments.has("prep");
@@ -134,8 +134,8 @@ Reply start(Job& job, const Arguments& arguments) {
     return following(run, "flashcopy");
 }
 
-template <Take take>
-Reply stop(Job& job, const Arguments& arguments) {
+template <TakeRun take>
+Reply stop_run(Job& job, const Arguments& arguments) {
     const FlashRun run = take(job, arguments);
     stop_run(job, run, arguments.has("force"));
     return following(run, "cleaning");
@@ -228,7 +228,7 @@ std::vector<Command> flash_run_commands() {
          Role::administrator,
          start_options,
          {"MAPPING"},
-         start<take_mapping>},
+         start_run<take_mapping>},
         {"stopfcmap",
          "Stop a mapping, or end its preparation. A target that is not a whole copy goes offline; mappings "
          "that "
@@ -236,7 +236,7 @@ std::vector<Command> flash_run_commands() {
          Role::administrator,
          stop_options,
          {"MAPPING"},
-         stop<take_mapping>},
+         stop_run<take_mapping>},
         {"prestartfcconsistgrp",
          "Prepare all the mappings of a group.",
          Role::administrator,
@@ -248,13 +248,13 @@ std::vector<Command> flash_run_commands() {
          Role::administrator,
          start_options,
          {"GROUP"},
-         start<take_group>},
+         start_run<take_group>},
         {"stopfcconsistgrp",
          "Stop all the mappings of a group.",
          Role::administrator,
          stop_options,
          {"GROUP"},
-         stop<take_group>},
+         stop_run<take_group>},
     };
 }
 

@@ -11,7 +11,7 @@ namespace {
 using group::Condition;
 
 constexpr std::chrono::seconds question_patience{5};
-constexpr std::chrono::minutes stop_patience{5};
+constexpr std::chrono::minutes node_stop_patience{5};
 
 std::optional<NodeInfo> find_node(const Job& job, uint32_t id) {
     for (const NodeInfo& node : job.nodes())
@@ -103,7 +103,7 @@ void stop_node(Job& job, const NodeInfo& node) {
         const std::optional<NodeInfo> now = find_node(job, node.id);
         return !now || !now->present || job.has_left_group();
     };
-    if (!job.await(has_stopped, stop_patience))
+    if (!job.await(has_stopped, node_stop_patience))
         throw Error("The node {} is still stopping; see its log", node.name);
 }
 

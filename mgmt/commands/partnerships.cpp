@@ -9,14 +9,14 @@ namespace {
 using namespace std::chrono_literals;
 using fabric::Reach;
 
-constexpr uint16_t fabric_port = 7470;
+constexpr uint16_t usual_fabric_port = 7470;
 constexpr uint64_t max_link_mbits = 1'000'000;
 
 std::string id_of(uint64_t system) { return system != 0 ? fmt::format("{:016X}", system) : ""; }
 
 std::string address_from(const std::string& typed) {
     try {
-        const SocketAddress address = SocketAddress::parse(typed, fabric_port);
+        const SocketAddress address = SocketAddress::parse(typed, usual_fabric_port);
         if (address.is_wildcard()) throw Error("{} is no address to connect to", typed);
         return address.text();
     } catch (const Error& error) {
@@ -85,7 +85,7 @@ Reply mkippartnership(Job& job, const Arguments& arguments) {
             Code::wrong_state,
             "The node has no address for other systems; add [fabric] to its configuration file, with a "
             "line such as listen = \"192.0.2.1:{}\", and restart it",
-            fabric_port);
+            usual_fabric_port);
     const std::string secret = secret_from(job, arguments);
     Partnership partnership{job.new_object(job.config.partnerships, arguments)};
     partnership.stretched_secret = secret;
@@ -155,9 +155,9 @@ Row partnership_row(Job& job, const Partnership* partnership, bool detailed) {
         .add("location", partnership != nullptr ? "remote" : "local")
         .add("partnership", if_remote(status_of(listed, contact.reach)))
         .add("type", if_remote(address.family() == AF_INET ? "ipv4" : "ipv6"))
-        .add("cluster_ip", partnership == nullptr          ? ""
-                           : address.port() == fabric_port ? address.host()
-                                                           : address.text())
+        .add("cluster_ip", partnership == nullptr                ? ""
+                           : address.port() == usual_fabric_port ? address.host()
+                                                                 : address.text())
         .add("event_log_sequence", "")
         .add("detail", contact.detail);
     if (!detailed) return row;
@@ -196,7 +196,8 @@ const Partnership& named_partnership(const Job& job, const std::string& typed, C
         if (partnership.system != 0 && lower_case(id_of(partnership.system)) == lower_case(name))
             return partnership;
         for (const std::string& address : partnership.addresses)
-            if (address == name || address == fmt::format("{}:{}", name, fabric_port)) return partnership;
+            if (address == name || address == fmt::format("{}:{}", name, usual_fabric_port))
+                return partnership;
         names.push_back(partnership.name);
     }
     const std::string advice = suggestion(name, names);

@@ -15,7 +15,7 @@ using Kind = Order::Kind;
 using Clock = std::chrono::steady_clock;
 
 // Long enough for a failover, or for a cycle of some size.
-constexpr std::chrono::seconds owner_patience{60};
+constexpr std::chrono::seconds replica_patience{60};
 constexpr std::chrono::seconds change_patience{10};
 constexpr std::chrono::seconds retry_patience{2};  // For a primary whose link has just come back.
 
@@ -134,7 +134,7 @@ void Half::draft(const Drafting::Steps& steps) {
 
 // Until the set's owner acts on the plans as they are now, and this holds of each vdisk.
 bool Half::await_owners(const std::function<bool(const Vdisk&, const VdiskFacts&)>& holds) {
-    const Clock::time_point deadline = Clock::now() + owner_patience;
+    const Clock::time_point deadline = Clock::now() + replica_patience;
     do {
         std::map<uint64_t, Vdisk> before;
         std::set<uint64_t> serials;
@@ -306,7 +306,7 @@ void Half::remove() {
             change_volumes = {config_.vdisks.at(replica.change_vdisk)};
         draft.unreplicate(found->vdisk);
     });
-    for (const Clock::time_point deadline = Clock::now() + owner_patience; find(order_.key) != nullptr;)
+    for (const Clock::time_point deadline = Clock::now() + replica_patience; find(order_.key) != nullptr;)
         if (!pause(deadline))
             throw Error(
                 "The relationship goes once its vdisk is back at its last consistent image and a node "
@@ -352,7 +352,7 @@ void Half::set_change_vdisk() {
                 draft.set_change_vdisk(vdisk.serial, provide_change_vdisk(drafting, draft, vdisk), is_owned);
             });
         },
-        owner_patience);
+        replica_patience);
 }
 
 void Half::rename() {
@@ -510,7 +510,7 @@ void Half::grow() {
             const auto steps = [&](Draft& draft) { expand_to(draft, vdisk, order_.sectors, {}); };
             order_.is_rehearsal ? Drafting(job_).rehearse(steps) : void(Drafting(job_).commit(steps));
         },
-        owner_patience);
+        replica_patience);
 }
 
 }  // namespace
@@ -521,7 +521,7 @@ std::vector<Side> carry_out(Job& job, const Orderer& orderer, const Order& order
 
 std::chrono::seconds patience_for(const Order& order) {
     if (order.kind == Kind::describe) return 0s;
-    return change_patience + owner_patience * (order.kind == Kind::hand_over ? 2 : 1);
+    return change_patience + replica_patience * (order.kind == Kind::hand_over ? 2 : 1);
 }
 
 Side side_of(const Job& job, const Relationship& relationship) {

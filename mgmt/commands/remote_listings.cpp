@@ -49,7 +49,7 @@ int64_t freeze_time(const Pairing& pairing) {
     return std::max(stored, primary != nullptr ? primary->facts.freeze_time : 0);
 }
 
-std::string time_text(int64_t milliseconds) {
+std::string freeze_time_text(int64_t milliseconds) {
     const std::time_t seconds = milliseconds / 1000;
     std::tm local{};
     std::array<char, 64> text{};
@@ -114,7 +114,7 @@ void add_course(Row& row, const std::vector<const Pairing*>& members) {
     row.add("primary", primary_text(worst))
         .add("state", members.empty() ? "empty" : worst.state())
         .add("progress", is_level || !worst.is_running() ? "" : std::to_string(primary->facts.progress))
-        .add("freeze_time", is_level ? "" : time_text(frozen_at))
+        .add("freeze_time", is_level ? "" : freeze_time_text(frozen_at))
         .add("status", if_any(status))
         .add("sync", "")
         .add("copy_type", members.empty() ? "empty_group"

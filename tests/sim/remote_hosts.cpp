@@ -9,14 +9,14 @@ namespace {
 
 namespace requests = test::requests;
 
-constexpr size_t queue_depth = 16;
+constexpr size_t chain_queue_depth = 16;
 constexpr uint32_t read_sectors = 512;
 constexpr uint8_t fua = 0x08;
 
 const Counter acknowledged("remote copy", "a write was acknowledged");
 const Counter refused("remote copy", "a secondary was sent a write, and did not take it");
 
-uint64_t last_tag = uint64_t{1} << 32;  // Clear of `HostCommand`'s.
+uint64_t last_chain_tag = uint64_t{1} << 32;  // Clear of `HostCommand`'s.
 uint32_t last_write = 0;
 
 std::string data_of(uint32_t member, uint32_t first, uint32_t count, uint32_t number) {
@@ -34,7 +34,7 @@ public:
     Command(const Site& site, Session& its_session, uint64_t vdisk, test::ScsiRequest request,
             std::function<void(const Command&)> done)
         : session(its_session), site_(site), out_(std::move(request.out)), done_(std::move(done)) {
-        tag = ++last_tag;
+        tag = ++last_chain_tag;
         lun = uint64_t{Hosts::lun_of(vdisk)} << 48;
         std::memcpy(cdb.data(), request.cdb.data(), request.cdb.size());
         in_bytes = request.in_bytes;
@@ -117,14 +117,14 @@ RemoteHosts::Command* RemoteHosts::send(uint64_t vdisk, test::ScsiRequest reques
 
 void RemoteHosts::begin_chain(uint32_t commands) {
     std::erase_if(pending_, std::mem_fn(&Command::is_over));
-    if (commands == 0 || pending_.size() >= queue_depth || mode == Mode::quiet) return;
+    if (commands == 0 || pending_.size() >= chain_queue_depth || mode == Mode::quiet) return;
     if (mode == Mode::refused && !one_in(16)) return;
     const Action next = [this, commands] {
         after(microsecond, [this, commands] { begin_chain(commands - 1); });
     };
     const uint32_t member = below(vdisks_.size());
     if (!one_in(12)) return write(member, next);
-    say("#{} flushes member {}", last_tag + 1, member);
+    say("#{} flushes member {}", last_chain_tag + 1, member);
     send(vdisks_[member], requests::synchronize_cache(), [=, this, start = moment()](const Command& command) {
         if (command.is_good) timeline_.note_flush(member, start);
         next();
@@ -151,7 +151,7 @@ void RemoteHosts::write(uint32_t member, const Action& next) {
                                 : kind == Kind::atomic
                                     ? requests::write_atomic(first, data)
                                     : requests::write(first, data, kind == Kind::forced ? fua : 0);
-    say("#{} writes {:x} to {}+{} of member {}, kind {}", last_tag + 1, number, first, count, member,
+    say("#{} writes {:x} to {}+{} of member {}, kind {}", last_chain_tag + 1, number, first, count, member,
         static_cast<int>(kind));
     if (mode == Mode::refused) {
         send(vdisks_[member], std::move(request), [](const Command& command) {

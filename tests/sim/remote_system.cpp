@@ -12,11 +12,11 @@ using vdisk::Replica;
 using Mode = RemoteHosts::Mode;
 
 // Faults may still be going on.
-constexpr Nanos patience = 120 * second;
-constexpr Nanos glance = 100 * millisecond;
+constexpr Nanos command_patience = 120 * second;
+constexpr Nanos command_glance = 100 * millisecond;
 
 const Counter synchronized("remote copy", "a primary said that it was synchronized");
-const Counter lacked_space("remote copy", "a primary said that the far pool was full");
+const Counter far_pool_lacked_space("remote copy", "a primary said that the far pool was full");
 const Counter opened("remote copy", "a secondary was opened");
 const Counter rolled_back("remote copy", "a secondary was opened in the middle of an update");
 const Counter showed_own("remote copy", "a new secondary showed what it had held before");
@@ -51,7 +51,7 @@ RemoteSystem& RemoteSystem::enter() {
 }
 
 void RemoteSystem::watch() {
-    after(between(1, 4 * glance), [this] { watch(); });
+    after(between(1, 4 * command_glance), [this] { watch(); });
     if (!site.admin.idle() && one_in(4)) site.admin.recover_vdisks();
     if (one_in(2)) hosts.begin_chain(spread(1, 8));
     if (!catalog().plans().contains(vdisks[0]) || replica().role != Role::primary) return;
@@ -68,7 +68,7 @@ void RemoteSystem::take_report(Node& node) {
     reported = std::max(reported, facts.is_synchronized ? time : true_time(facts.freeze_time));
     if (facts.is_level) level_version_ = std::max(level_version_, node.process.configuration);
     if (facts.is_synchronized) synchronized();
-    if (facts.trouble.find("no space") != std::string::npos) lacked_space();
+    if (facts.trouble.find("no space") != std::string::npos) far_pool_lacked_space();
 }
 
 void RemoteSystem::note_loss(uint64_t vdisk, bool went_offline) {
@@ -103,7 +103,8 @@ uint64_t RemoteSystem::create_like(uint64_t vdisk) {
 
 void RemoteSystem::await(const char* what, const std::function<bool()>& condition) {
     enter();
-    if (!run_until(condition, patience)) fail("no progress: {}{}{}", what, describe(), other->describe());
+    if (!run_until(condition, command_patience))
+        fail("no progress: {}{}{}", what, describe(), other->describe());
 }
 
 void RemoteSystem::await_nodes() {

@@ -9,11 +9,11 @@ using vdisk::CopyPlan;
 using vdisk::CopyRequest;
 using vdisk::Draft;
 
-constexpr size_t max_vdisks = 8;
+constexpr size_t max_layered_vdisks = 8;
 
 const Counter paused("layers", "a migration was paused");
 
-bool any(const vdisk::Plan& /*plan*/) { return true; }
+bool any_vdisk(const vdisk::Plan& /*plan*/) { return true; }
 bool is_mirrored(const vdisk::Plan& plan) { return plan.copies.size() > 1 && plan.migrant() == nullptr; }
 bool is_thin(const vdisk::Plan& plan) { return static_cast<bool>(plan.copies[0].placement.thin); }
 const CopyPlan& any_copy(const vdisk::Plan& plan) { return plan.copies[below(plan.copies.size())]; }
@@ -54,7 +54,7 @@ void StorageAdmin::fill_image(uint64_t mdisk, uint64_t vdisk, uint64_t sectors) 
 }
 
 uint64_t StorageAdmin::create(uint64_t sectors) {
-    if (site_.etcd.configuration().size() >= max_vdisks) return 0;
+    if (site_.etcd.configuration().size() >= max_layered_vdisks) return 0;
     std::vector<CopyRequest> copies{draw_copy(1 + below(site_.plan.pools))};
     if (free_image() != 0 && one_in(3)) copies[0] = {.pool = copies[0].pool, .image_mdisk = free_image()};
     if (mirrors_ && one_in(2)) copies.push_back(draw_copy(other_pool(copies[0].pool)));
@@ -104,7 +104,7 @@ void StorageAdmin::drop_copy() {
 }
 
 void StorageAdmin::split_copy() {
-    if (site_.etcd.configuration().size() >= max_vdisks) return;
+    if (site_.etcd.configuration().size() >= max_layered_vdisks) return;
     change_vdisk("split a copy off", is_mirrored, [this](Draft& draft, const vdisk::Plan& plan) {
         draft.split_copy(plan.serial, any_copy(plan).id, management_.new_vdisk_serial());
     });
@@ -117,7 +117,7 @@ void StorageAdmin::convert() {
 }
 
 void StorageAdmin::change_rates() {
-    change_vdisk("change the rates and the primary of", any, [](Draft& draft, const vdisk::Plan& plan) {
+    change_vdisk("change the rates and the primary of", any_vdisk, [](Draft& draft, const vdisk::Plan& plan) {
         draft.edit_plan(plan.serial, [](vdisk::Plan& edited) {
             edited.sync_rate = draw_rate();
             edited.migration_rate = draw_rate();
@@ -139,7 +139,7 @@ void StorageAdmin::migrate() {
 }
 
 void StorageAdmin::move_extents() {
-    change_vdisk("move extents of", any, [this](Draft& draft, const vdisk::Plan& plan) {
+    change_vdisk("move extents of", any_vdisk, [this](Draft& draft, const vdisk::Plan& plan) {
         const CopyPlan& copy = any_copy(plan);
         const std::vector<uint64_t> mdisks = management_.books().allocator(copy.pool).mdisks();
         const size_t from = below(mdisks.size());

@@ -27,7 +27,7 @@ const Counter salvaged("layers", "an incomplete target was brought online");
 const Counter synced("layers", "a new copy came in sync");
 const Counter went_stale("layers", "a copy went stale");
 const Counter resynced("layers", "a stale copy came in sync again");
-const Counter dropped("layers", "a copy was dropped");
+const Counter dropped_by_witness("layers", "a copy was dropped");
 const Counter split("layers", "a copy was split off");
 const Counter converted("layers", "a vdisk changed between thick and thin");
 const Counter migrated("layers", "a copy moved to another pool");
@@ -116,7 +116,7 @@ void Witness::on_copy(const vdisk::Plan& plan, const CopyPlan& old, const CopyPl
     }
     const CopyPlan* const successor = plan.find_copy(old.successor);
     if (old.migrant) return migration_undone();
-    if (successor == nullptr || successor->number != old.number) dropped();
+    if (successor == nullptr || successor->number != old.number) dropped_by_witness();
     if (successor == nullptr) return;
     if (!old.placement.thin != !successor->placement.thin) converted();
     if (successor->number != old.number) return;

@@ -36,7 +36,7 @@ std::vector<Action> actions;
 std::vector<uint32_t> free_slots;
 uint32_t actions_set = 0;
 
-std::vector<const Counter*>& counters() {
+std::vector<const Counter*>& all_counters() {
     static std::vector<const Counter*> list;
     return list;
 }
@@ -117,11 +117,11 @@ void end_in_failure(const std::string& why) {
 }
 
 Counter::Counter(const char* heading, const char* what)
-    : group(heading), name(what), index(counters().size()) {
+    : group(heading), name(what), index(all_counters().size()) {
     ASSERT(index < Report::max_counters);
-    counters().push_back(this);
+    all_counters().push_back(this);
 }
 
-const std::vector<const Counter*>& Counter::all() { return counters(); }
+const std::vector<const Counter*>& Counter::all() { return all_counters(); }
 
 }  // namespace svc::sim

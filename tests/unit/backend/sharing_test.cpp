@@ -19,7 +19,7 @@ namespace {
 using Catch::Contains;
 using Paths = std::vector<std::string>;
 
-constexpr uint64_t system_id = 7;
+constexpr uint64_t sharing_system = 7;
 
 class Tgt {
 public:
@@ -82,7 +82,7 @@ private:
 // The load outlives the node, which ends its requests.
 struct LoadedNode {
     LoadedNode(const Paths& paths, const MdiskRecord& record, uint32_t number)
-        : node(paths, {record}, system_id, number) {
+        : node(paths, {record}, sharing_system, number) {
         node.eventually([&] { return node.backend.device(1).online(); });
         node.reactor.call([&] {
             load.emplace(node.backend.device(1), number, 8, 512, first_free_sector + 512 * number);
@@ -116,7 +116,7 @@ TEST_CASE(
     "The nodes of a cluster share a file, and keep out a single node, another system and their own twins") {
     const Folder folder;
     const Paths paths{folder.make("a.img")};
-    Node first(paths, {}, system_id, 1);
+    Node first(paths, {}, sharing_system, 1);
     const MdiskRecord record = first.backend.manage(1, 16 << 20);
     LoadedNode second(paths, record, 2);
     CHECK(second.progresses());
@@ -133,25 +133,25 @@ TEST_CASE(
             return intruder.status().reason;
         });
     };
-    for (auto& attempt : std::array{refusal(9, 0), refusal(9, 3), refusal(system_id, 2)})
+    for (auto& attempt : std::array{refusal(9, 0), refusal(9, 3), refusal(sharing_system, 2)})
         CHECK_THAT(attempt.get(), Contains("has locked it"));
 }
 
 TEST_CASE("A fence on a file waits for a dead node's last write, but not for a node that lives") {
     const Folder folder;
     const Paths paths{folder.make("a.img")};
-    Node node(paths, {}, system_id, 1);
+    Node node(paths, {}, sharing_system, 1);
     node.backend.manage(1, 16 << 20);
     FileDescriptor in_kernel(open(paths[0].c_str(), O_RDWR));
     FileDescriptor in_process(open(paths[0].c_str(), O_RDWR));
-    REQUIRE(set_mark(in_kernel.get(), {system_id, 2}, Mark::writing));
-    REQUIRE(set_mark(in_process.get(), {system_id, 2}, Mark::alive));
+    REQUIRE(set_mark(in_kernel.get(), {sharing_system, 2}, Mark::writing));
+    REQUIRE(set_mark(in_process.get(), {sharing_system, 2}, Mark::alive));
     const auto settled = [&] { return node.backend.settled(1); };
-    node.reactor.call([&] { node.backend.fence(system_id + 2); });
+    node.reactor.call([&] { node.backend.fence(sharing_system + 2); });
     CHECK(node.eventually(settled));
 
     in_process.reset();
-    node.reactor.call([&] { node.backend.fence(system_id + 2); });
+    node.reactor.call([&] { node.backend.fence(sharing_system + 2); });
     usleep(50'000);
     CHECK(node.eventually([&] { return !settled(); }));
     in_kernel.reset();
@@ -162,9 +162,9 @@ TEST_CASE("A file is one mdisk under each node's own name for it, and another fi
     const Folder folder;
     const fs::path file = folder.make("a.img");
     fs::create_hard_link(file, folder.path / "b.img");
-    Node first(Paths{file}, {}, system_id, 1);
+    Node first(Paths{file}, {}, sharing_system, 1);
     if (!names_one_file(first.found.at(0).fingerprint)) return;  // This file system keeps no birth times.
-    Node second(Paths{folder.path / "b.img"}, first.found, system_id, 2);
+    Node second(Paths{folder.path / "b.img"}, first.found, sharing_system, 2);
     CHECK(second.found.empty());
     const MdiskRecord record =
         GENERATE(false, true) ? first.backend.manage(1, 16 << 20) : first.backend.import_image(1);
@@ -177,7 +177,8 @@ TEST_CASE("A file is one mdisk under each node's own name for it, and another fi
     CHECK(second.eventually([&] { return !is_locked(file) && second.backend.device(1).online(); }));
 
     fs::remove(file);
-    CHECK(Node(Paths{folder.make("a.img")}, {record}, system_id, 3).status().state == MdiskState::offline);
+    CHECK(Node(Paths{folder.make("a.img")}, {record}, sharing_system, 3).status().state ==
+          MdiskState::offline);
     CHECK(agree_across_machines("inode 12", "inode 12 born 1.5"));
     CHECK_FALSE(agree_across_machines("inode 12 born 1.6", "inode 12 born 1.5"));
     CHECK_FALSE(agree_across_machines("inode 1", "inode 12 born 1.5"));
@@ -185,7 +186,7 @@ TEST_CASE("A file is one mdisk under each node's own name for it, and another fi
 
 TEST_CASE("Eight nodes on tgt start at once, fence each other at once, and see no error") {
     const Tgt tgt;
-    const MdiskRecord record = Node(tgt.paths(), {}, system_id, 1).backend.manage(1, 16 << 20);
+    const MdiskRecord record = Node(tgt.paths(), {}, sharing_system, 1).backend.manage(1, 16 << 20);
     std::array<std::optional<LoadedNode>, max_nodes> nodes;
     for (int round = 0; round < 2; ++round) {
         {
@@ -195,7 +196,7 @@ TEST_CASE("Eight nodes on tgt start at once, fence each other at once, and see n
         }
         for (auto& each : nodes) REQUIRE(each->progresses());
         for (uint32_t i = 0; i < max_nodes; ++i)
-            nodes[i]->node.reactor.call([&] { nodes[i]->node.backend.fence(system_id + (i ^ 1) + 1); });
+            nodes[i]->node.reactor.call([&] { nodes[i]->node.backend.fence(sharing_system + (i ^ 1) + 1); });
         for (auto& each : nodes) REQUIRE(each->progresses());
     }
     for (auto& each : nodes) CHECK(each->node.status().active_paths == 2);
@@ -203,14 +204,14 @@ TEST_CASE("Eight nodes on tgt start at once, fence each other at once, and see n
 
 TEST_CASE("A node that is fenced on tgt writes nothing more until it has the lease again") {
     const Tgt tgt;
-    Node heir(tgt.paths(), {}, system_id, 1);
+    Node heir(tgt.paths(), {}, sharing_system, 1);
     LoadedNode old(tgt.paths(), heir.backend.manage(1, 16 << 20), 2);
     REQUIRE(old.progresses());
     // It is frozen in the middle of a turn, with commands under way.
     std::string fenced;
     old.node.reactor.call([&] {
         old.node.lease.set(0);
-        heir.reactor.call([&] { heir.backend.fence(system_id + 2); });
+        heir.reactor.call([&] { heir.backend.fence(sharing_system + 2); });
         if (heir.eventually([&] { return heir.backend.settled(1); })) fenced = tgt.contents();
     });
     usleep(200'000);

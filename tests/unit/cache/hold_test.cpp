@@ -6,7 +6,7 @@
 namespace svc::test {
 namespace {
 
-constexpr uint64_t disk_sectors = 1 << 16;
+constexpr uint64_t held_sectors = 1 << 16;
 
 // It takes requests beyond its end, as a vdisk does until it has been trimmed.
 struct ShrinkingDisk : MemoryDisk {
@@ -14,7 +14,7 @@ struct ShrinkingDisk : MemoryDisk {
     uint64_t sectors() const override { return size; }
     uint32_t max_atomic_sectors() const override { return atomic_sectors; }
 
-    uint64_t size = disk_sectors;
+    uint64_t size = held_sectors;
     uint32_t atomic_sectors = 64;
 };
 
@@ -39,7 +39,7 @@ struct Held : CacheFiles, Rig {
         return disk.medium->read(sector)[0] == std::byte{fill};
     }
 
-    ShrinkingDisk disk{shard, disk_sectors};
+    ShrinkingDisk disk{shard, held_sectors};
     cache::Volume& volume = cache.add_volume(disk, {.serial = 1});
 };
 
@@ -181,7 +181,7 @@ TEST_CASE_METHOD(Held, "What lay beyond a shrunken end does not come back", "[ho
     release(true);
     CHECK(ended(too_late, Status::failed));
     CHECK(read(volume, 0, 4) == filled(4, 1));
-    disk.size = disk_sectors;
+    disk.size = held_sectors;
     CHECK(read(volume, 4, 28) == filled(28, 0));
 }
 

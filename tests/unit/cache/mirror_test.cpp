@@ -9,12 +9,12 @@ namespace {
 
 namespace wire = cache::wire;
 using Answer = Rig::Answer;
-constexpr uint64_t disk_sectors = 1 << 16;
+constexpr uint64_t mirrored_sectors = 1 << 16;
 constexpr auto for_writing = PageLease::Purpose::write;
 
-struct Node : PairedRig {
-    Node(CacheFiles& files, const std::shared_ptr<Medium>& medium)
-        : PairedRig(files, 1), disk(shard, disk_sectors, medium) {}
+struct MirrorNode : PairedRig {
+    MirrorNode(CacheFiles& files, const std::shared_ptr<Medium>& medium)
+        : PairedRig(files, 1), disk(shard, mirrored_sectors, medium) {}
 
     Answer ask(Request request, cache::Volume* other = nullptr) {
         return begin(other != nullptr ? *other : volume, std::move(request));
@@ -41,9 +41,9 @@ struct Node : PairedRig {
 struct Unpaired {
     Unpaired() { a->serve_alone(); }
 
-    void restart(std::unique_ptr<Node>& node) {
+    void restart(std::unique_ptr<MirrorNode>& node) {
         node.reset();
-        node = std::make_unique<Node>(files[&node == &a ? 0 : 1], medium);
+        node = std::make_unique<MirrorNode>(files[&node == &a ? 0 : 1], medium);
     }
     void pass(Nanos time = 0) const {
         run_until(
@@ -66,10 +66,10 @@ struct Unpaired {
             {a.get(), b.get()}, [&answer] { return answer->has_value(); }, 60 * second));
         return answer->value_or(Rig::Outcome{});
     }
-    void write(Node& node, uint64_t sector, uint64_t sectors, uint8_t fill) const {
+    void write(MirrorNode& node, uint64_t sector, uint64_t sectors, uint8_t fill) const {
         REQUIRE(await(node.ask_write(sector, sectors, fill)).status == Status::ok);
     }
-    bool shows(Node& node, uint64_t sector, uint64_t sectors, uint8_t fill) const {
+    bool shows(MirrorNode& node, uint64_t sector, uint64_t sectors, uint8_t fill) const {
         return await(node.ask({Operation::read, sector, sectors})).data == filled(sectors, fill);
     }
     void fail_over() {
@@ -82,8 +82,8 @@ struct Unpaired {
 
     PairFiles files;
     std::shared_ptr<Medium> medium = std::make_shared<Medium>();
-    std::unique_ptr<Node> a = std::make_unique<Node>(files[0], medium);
-    std::unique_ptr<Node> b = std::make_unique<Node>(files[1], medium);
+    std::unique_ptr<MirrorNode> a = std::make_unique<MirrorNode>(files[0], medium);
+    std::unique_ptr<MirrorNode> b = std::make_unique<MirrorNode>(files[1], medium);
     bool synchronized = false;
 };
 
@@ -135,7 +135,7 @@ TEST_CASE_METHOD(Paired, "An idle volume cannot be held", "[mirror][hold]") {
 
 TEST_CASE_METHOD(Paired, "A write in the outbox keeps its reservation, or gets one late", "[mirror][space]") {
     SparseDisk::Store store{.capacity = 2};
-    SparseDisk thin(a->shard, disk_sectors, store);
+    SparseDisk thin(a->shard, mirrored_sectors, store);
     cache::Volume& volume = a->cache.add_volume(thin, {.serial = 2});
     volume.take_over();
     thin.sparse = GENERATE(false, true);
@@ -318,7 +318,7 @@ TEST_CASE_METHOD(Paired, "With a UPS, FUA and flushes wait for the back end only
 TEST_CASE("With a UPS, a single node's FUA and flushes stay in the cache", "[cache]") {
     CacheFiles files;
     Rig rig(files);
-    MemoryDisk disk(rig.shard, disk_sectors);
+    MemoryDisk disk(rig.shard, mirrored_sectors);
     cache::Volume& volume = rig.cache.add_volume(disk, {.serial = 1});
     rig.cache.set_power_protected(true);
     CHECK(rig.write(volume, 0, 8, 1, true) == Status::ok);
@@ -389,7 +389,7 @@ TEST_CASE_METHOD(Unpaired, "An owner keeps to what the smaller cache can hold", 
 struct Burdened : Paired {
     Burdened() {
         a->disk.stalled = true;
-        MemoryDisk other_disk(b->shard, disk_sectors);
+        MemoryDisk other_disk(b->shard, mirrored_sectors);
         other_disk.stalled = true;
         cache::Volume& other = b->cache.add_volume(other_disk, {.serial = 2});
         other.take_over();
@@ -398,7 +398,7 @@ struct Burdened : Paired {
         other_disk.lose_power();
         restart(b);
         restart(a);
-        second_disk.emplace(a->shard, disk_sectors).stalled = a->disk.stalled = true;
+        second_disk.emplace(a->shard, mirrored_sectors).stalled = a->disk.stalled = true;
         a->mirror.go_alone();
         a->cache.add_volume(*second_disk, {.serial = 2}).take_over();
         a->serve_alone();
@@ -444,7 +444,7 @@ TEST_CASE_METHOD(Burdened, "Stranded pages that do not fit a joiner stop no othe
     for (MemoryDisk* disk : {&a->disk, &*second_disk}) disk->stalled = disk->is_online = false;
     pass(second);
     join();
-    MemoryDisk healthy(a->shard, disk_sectors);
+    MemoryDisk healthy(a->shard, mirrored_sectors);
     cache::Volume& volume = a->cache.add_volume(healthy, {.serial = 3, .pool = 1});
     volume.take_over();
     CHECK(await(a->ask({Operation::write, 0, 2048, filled(2048, 3)}, &volume)).status == Status::ok);

@@ -21,9 +21,9 @@ struct Storage {
     std::array<Model, 2> models;
 };
 
-struct Node : PairedRig {
+struct ModelNode : PairedRig {
     struct Vdisk {
-        Vdisk(Node& node, Storage& storage, uint64_t number, uint64_t pool)
+        Vdisk(ModelNode& node, Storage& storage, uint64_t number, uint64_t pool)
             : disk(node.group, number + 1, storage.placements[number]),
               volume(node.cache.add_volume(disk.device(), {.serial = number + 1, .pool = pool})),
               workload(storage.models[number], node, volume) {
@@ -38,7 +38,7 @@ struct Node : PairedRig {
         bool given = false;  // It has stood down and forgotten.
     };
 
-    Node(CacheFiles& files, Storage& storage, uint64_t seed)
+    ModelNode(CacheFiles& files, Storage& storage, uint64_t seed)
         : PairedRig(files, seed),
           mdisk(shard, 2 * mdisk_sectors, storage.medium),
           group(shard, extent_sectors) {
@@ -53,7 +53,7 @@ struct Node : PairedRig {
         vdisks.emplace_back(*this, storage, 0, 0);
         vdisks.emplace_back(*this, storage, 1, shard.dice.below(2));
     }
-    ~Node() override { mdisk.lose_power(); }
+    ~ModelNode() override { mdisk.lose_power(); }
 
     void heal() {
         fault_odds = 0;
@@ -105,7 +105,7 @@ public:
         for (const auto& node : nodes_) {
             const auto finish = [&] { wait([&node] { return node->commands.empty(); }); };
             finish();
-            for (Node::Vdisk& vdisk : node->vdisks)
+            for (ModelNode::Vdisk& vdisk : node->vdisks)
                 if (vdisk.owned) vdisk.workload.verify(finish);
         }
         run_until(
@@ -121,20 +121,20 @@ private:
 
     std::array<Rig*, 2> rigs() const { return {nodes_[0].get(), nodes_[1].get()}; }
     void start(size_t place) {
-        nodes_[place] = std::make_unique<Node>(files_[place], storage_, dice_.next());
+        nodes_[place] = std::make_unique<ModelNode>(files_[place], storage_, dice_.next());
     }
     bool moving() const {
         return std::ranges::any_of(nodes_, [](const auto& node) {
-            return node && std::ranges::any_of(node->vdisks, &Node::Vdisk::moving);
+            return node && std::ranges::any_of(node->vdisks, &ModelNode::Vdisk::moving);
         });
     }
 
-    void serve(Node& node) {
+    void serve(ModelNode& node) {
         if (dice_.one_in(80)) node.fault_odds = dice_.one_in(3) ? 10 + dice_.below(100) : 0;
         // Often after a takeover, so that dirty pages are left for the next joiner.
         if (dice_.one_in(node.mdisk.stalled ? 40 : phase_ == Phase::bereft ? 6 : 300))
             node.mdisk.stalled = !node.mdisk.stalled;
-        for (Node::Vdisk& vdisk : node.vdisks) {
+        for (ModelNode::Vdisk& vdisk : node.vdisks) {
             if (dice_.one_in(100)) vdisk.workload.move_hot_spot();
             if (dice_.one_in(300))
                 vdisk.volume.set_cached(!vdisk.volume.has_write_cache() || !dice_.one_in(3), [](Status) {});
@@ -143,7 +143,7 @@ private:
     }
 
     void steer(bool restless = true) {
-        Node& first = *nodes_[first_];
+        ModelNode& first = *nodes_[first_];
         if (phase_ == Phase::paired) return move_vdisks(restless);
         if (phase_ == Phase::joining && synchronized_) {
             for (const auto& node : nodes_) node->mirror.set_write_back(true);
@@ -161,7 +161,7 @@ private:
         if (phase_ == Phase::alone) take_all(first);
     }
 
-    void go_alone(Node& node) {
+    void go_alone(ModelNode& node) {
         // The last of the dead partner's messages, and the news of its death.
         if (!run_until(
                 rigs(), [&node] { return node.link.undelivered() == 0; }, second))
@@ -172,8 +172,8 @@ private:
         phase_ = Phase::alone;
     }
 
-    static void take_all(Node& node) {
-        for (Node::Vdisk& vdisk : node.vdisks) {
+    static void take_all(ModelNode& node) {
+        for (ModelNode::Vdisk& vdisk : node.vdisks) {
             if (std::exchange(vdisk.given, false)) vdisk.moving = vdisk.owned = false;
             if (!std::exchange(vdisk.owned, true)) vdisk.volume.take_over();
         }
@@ -182,11 +182,11 @@ private:
     void move_vdisks(bool restless) {
         for (size_t place = 0; place < 2; ++place) {
             for (size_t number = 0; number < 2; ++number) {
-                Node::Vdisk& vdisk = nodes_[place]->vdisks[number];
+                ModelNode::Vdisk& vdisk = nodes_[place]->vdisks[number];
                 if (restless && vdisk.owned && !vdisk.moving && dice_.one_in(60)) give(vdisk);
                 if (!std::exchange(vdisk.given, false)) continue;
                 vdisk.moving = vdisk.owned = false;
-                Node& taker = *nodes_[1 - place];
+                ModelNode& taker = *nodes_[1 - place];
                 REQUIRE(taker.mirror.copies_of(number + 1) == 0);
                 taker.vdisks[number].volume.take_over();
                 taker.vdisks[number].owned = true;
@@ -194,7 +194,7 @@ private:
         }
     }
 
-    void give(Node::Vdisk& vdisk) {
+    void give(ModelNode::Vdisk& vdisk) {
         vdisk.moving = true;
         vdisk.volume.set_write_through(dice_.one_in(2));
         vdisk.volume.stand_down(false, [&vdisk](Status status) {
@@ -222,7 +222,7 @@ private:
     SeededRandom dice_;
     PairFiles files_;
     Storage storage_;
-    std::array<std::unique_ptr<Node>, 2> nodes_;
+    std::array<std::unique_ptr<ModelNode>, 2> nodes_;
     Phase phase_;
     size_t first_ = 0;  // The node that is, or last was, listed alone.
     bool synchronized_ = false;

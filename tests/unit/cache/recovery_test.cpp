@@ -11,7 +11,7 @@ namespace {
 
 using Catch::Contains;
 
-struct Node : Rig {
+struct RecoveringNode : Rig {
     using Rig::Rig;
 
     uint32_t dirty_frame() const {
@@ -34,12 +34,12 @@ void overwrite(const std::string& path, off_t offset, uint8_t value) {
 TEST_CASE("A write that was killed before its commit leaves the old data", "[recovery]") {
     CacheFiles files;
     {
-        Node node(files);
+        RecoveringNode node(files);
         node.write(node.first, 0, 16, 0xaa);
         node.memory.slice(0).describe(900, 1, 0, cache::all_sectors);
     }
     for (int restart = 0; restart < 2; ++restart) {
-        Node node(files);
+        RecoveringNode node(files);
         CHECK(node.recover().empty());
         CHECK(node.read(node.first, 0, 16) == filled(16, 0xaa));
         node.write(node.second, 0, 8, 1);  // Takes the number of the write that never committed.
@@ -49,18 +49,18 @@ TEST_CASE("A write that was killed before its commit leaves the old data", "[rec
 TEST_CASE("A write that was killed just after its commit wins over the version before", "[recovery]") {
     CacheFiles files;
     {
-        Node node(files);
+        RecoveringNode node(files);
         node.write(node.first, 0, 8, 0xaa);
         node.memory.slice(0).describe(900, 1, 0, cache::all_sectors);
         node.memory.slice(0).commit();
     }
     {
-        Node node(files);
+        RecoveringNode node(files);
         node.recover();
         CHECK(node.read(node.first, 0, 8) == filled(8, 0));
         node.flush(node.first);
     }
-    Node node(files);
+    RecoveringNode node(files);
     node.recover();
     CHECK(node.cache.dirty_pages() == 0);
 }
@@ -68,12 +68,12 @@ TEST_CASE("A write that was killed just after its commit wins over the version b
 TEST_CASE("A page that fails its checksum takes its own vdisk offline", "[recovery]") {
     CacheFiles files;
     {
-        Node node(files);
+        RecoveringNode node(files);
         node.write(node.first, 0, 8, 0xaa);
         node.memory.slice(0).frame(node.dirty_frame())[100] ^= std::byte{1};
         node.write(node.second, 0, 8, 0xbb);
     }
-    Node node(files);
+    RecoveringNode node(files);
     CHECK(node.recover() == std::vector<uint64_t>{1});
     CHECK(node.run(node.first, {Operation::read, 0, 8}).status == Status::offline);
     CHECK(node.read(node.second, 0, 8) == filled(8, 0xbb));
@@ -83,7 +83,7 @@ TEST_CASE("A damaged descriptor takes every vdisk offline, as it could be any on
     CacheFiles files;
     uint32_t frame = 0;
     {
-        Node node(files);
+        RecoveringNode node(files);
         node.write(node.first, 0, 8, 0xaa);
         frame = node.dirty_frame();
     }
@@ -91,13 +91,13 @@ TEST_CASE("A damaged descriptor takes every vdisk offline, as it could be any on
               static_cast<off_t>(round_up(sizeof(cache::Header), page_bytes) +
                                  frame * sizeof(cache::Descriptor) + offsetof(cache::Descriptor, vdisk)),
               9);
-    CHECK(Node(files).recover() == std::vector<uint64_t>{1, 2});
+    CHECK(RecoveringNode(files).recover() == std::vector<uint64_t>{1, 2});
 }
 
 TEST_CASE("Pages of a vdisk that no longer exists are dropped", "[recovery]") {
     CacheFiles files;
     {
-        Node node(files);
+        RecoveringNode node(files);
         node.write(node.first, 0, 8, 0xaa);
     }
     Rig rig(files);
@@ -109,7 +109,7 @@ TEST_CASE("Cache files that cannot be trusted are refused, and left as they are"
     CacheFiles files;
     const bool dumped = GENERATE(false, true);
     {
-        Node node(files);
+        RecoveringNode node(files);
         node.write(node.first, 0, 8, 0xaa);
         if (dumped) {
             node.memory.dump();
@@ -119,20 +119,20 @@ TEST_CASE("Cache files that cannot be trusted are refused, and left as they are"
     const std::string path = dumped ? files.options.dump_path : files.options.memory_path;
     SECTION("a newer format") {
         overwrite(path, offsetof(cache::Header, version), 2);
-        CHECK_THROWS_WITH(Node(files), Contains("has format 2"));
+        CHECK_THROWS_WITH(RecoveringNode(files), Contains("has format 2"));
         overwrite(path, offsetof(cache::Header, version), 1);
     }
     SECTION("a damaged header") {
         overwrite(path, offsetof(cache::Header, frames), 1);
-        CHECK_THROWS_WITH(Node(files), Contains("is damaged"));
+        CHECK_THROWS_WITH(RecoveringNode(files), Contains("is damaged"));
         overwrite(path, offsetof(cache::Header, frames), 0);
     }
     SECTION("one from another run") {
         files.options.dirty_id += 2;
-        CHECK_THROWS_WITH(Node(files), Contains("another run"));
+        CHECK_THROWS_WITH(RecoveringNode(files), Contains("another run"));
         files.options.dirty_id -= 2;
     }
-    Node node(files);
+    RecoveringNode node(files);
     CHECK_FALSE(node.memory.lost());
     node.recover();
     CHECK(node.read(node.first, 0, 8) == filled(8, 0xaa));
@@ -142,7 +142,7 @@ TEST_CASE("Cache files that cannot be trusted are refused, and left as they are"
 TEST_CASE("The writes in a dump are never lost in silence", "[recovery]") {
     CacheFiles files;
     {
-        Node node(files);
+        RecoveringNode node(files);
         node.write(node.first, 0, 80, 0xaa);
         node.memory.dump();
         node.memory.remove();
@@ -150,21 +150,21 @@ TEST_CASE("The writes in a dump are never lost in silence", "[recovery]") {
     const std::string& dump = files.options.dump_path;
     SECTION("if it is cut short") {
         REQUIRE(truncate(dump.c_str(), 10'000) == 0);
-        CHECK_THROWS_WITH(Node(files), Contains("cut short"));
-        CHECK_THROWS_WITH(Node(files), Contains("cut short"));
+        CHECK_THROWS_WITH(RecoveringNode(files), Contains("cut short"));
+        CHECK_THROWS_WITH(RecoveringNode(files), Contains("cut short"));
     }
     SECTION("if the number of its last write is damaged") {
         overwrite(dump, offsetof(cache::Header, slices), 0);
-        CHECK_THROWS_WITH(Node(files), Contains("is damaged"));
+        CHECK_THROWS_WITH(RecoveringNode(files), Contains("is damaged"));
     }
     SECTION("if a descriptor is wiped") {
         for (size_t i = 0; i < sizeof(cache::Descriptor); ++i)
             overwrite(dump, static_cast<off_t>(sizeof(cache::Header) + i), 0);
-        CHECK(Node(files).recover() == std::vector<uint64_t>{1, 2});
+        CHECK(RecoveringNode(files).recover() == std::vector<uint64_t>{1, 2});
     }
     SECTION("if a start fails before recovery, and power fails after that") {
-        Node(files).memory.remove();
-        Node node(files);
+        RecoveringNode(files).memory.remove();
+        RecoveringNode node(files);
         node.recover();
         CHECK(node.read(node.first, 0, 80) == filled(80, 0xaa));
     }
@@ -174,7 +174,7 @@ TEST_CASE("An old copy of a dump is refused, even if nothing was cached since", 
     CacheFiles files;
     const std::string& dump = files.options.dump_path;
     {
-        Node node(files);
+        RecoveringNode node(files);
         node.recover();
         node.write(node.first, 0, 8, 0xaa);
         node.memory.dump();
@@ -182,23 +182,23 @@ TEST_CASE("An old copy of a dump is refused, even if nothing was cached since", 
     }
     std::filesystem::copy(dump, dump + ".old");
     {
-        Node node(files);
+        RecoveringNode node(files);
         node.recover();
         node.run(node.first, {Operation::unmap, 0, 8});
         node.memory.remove();
     }
     std::filesystem::rename(dump + ".old", dump);
-    CHECK_THROWS_WITH(Node(files), Contains("is an old copy"));
+    CHECK_THROWS_WITH(RecoveringNode(files), Contains("is an old copy"));
 
     // The floor outlasts that cache, and must not count against the next, even before it is stored again.
     std::filesystem::remove(dump);
     {
-        const Node node(files, 2);
+        const RecoveringNode node(files, 2);
         CHECK(node.memory.lost());
         node.memory.dump();
         node.memory.remove();
     }
-    CHECK_FALSE(Node(files, 3).memory.lost());
+    CHECK_FALSE(RecoveringNode(files, 3).memory.lost());
 }
 
 TEST_CASE("For a pair, cache files that cannot be trusted are set aside", "[recovery]") {
@@ -206,7 +206,7 @@ TEST_CASE("For a pair, cache files that cannot be trusted are set aside", "[reco
     files.options.set_aside = true;
     const bool dumped = GENERATE(false, true);
     {
-        Node node(files);
+        RecoveringNode node(files);
         node.write(node.first, 0, 80, 0xaa);
         if (dumped) {
             node.memory.dump();
@@ -217,7 +217,7 @@ TEST_CASE("For a pair, cache files that cannot be trusted are set aside", "[reco
     std::string why;
     SECTION("but not a newer format") {
         overwrite(path, offsetof(cache::Header, version), 2);
-        CHECK_THROWS_WITH(Node(files), Contains("has format 2"));
+        CHECK_THROWS_WITH(RecoveringNode(files), Contains("has format 2"));
         return;
     }
     SECTION("a damaged header") {
@@ -238,7 +238,7 @@ TEST_CASE("For a pair, cache files that cannot be trusted are set aside", "[reco
     }
     const uintmax_t size = std::filesystem::file_size(path);
     {
-        Node node(files, 2);
+        RecoveringNode node(files, 2);
         CHECK(node.memory.lost());
         const std::string& reason = node.memory.set_aside_reason();
         REQUIRE_THAT(reason, Contains(why) && Contains(path + ".aside-"));
@@ -247,21 +247,21 @@ TEST_CASE("For a pair, cache files that cannot be trusted are set aside", "[reco
         CHECK(node.recover().empty());
         CHECK(node.cache.busy_pages() == 0);
     }
-    const Node node(files, 3);
+    const RecoveringNode node(files, 3);
     CHECK_FALSE(node.memory.lost());
     CHECK(node.memory.set_aside_reason().empty());
 }
 
 TEST_CASE("A cache that is kept keeps its size, and one that is gone is reported", "[recovery]") {
     CacheFiles files;
-    CHECK_FALSE(Node(files).memory.lost());
+    CHECK_FALSE(RecoveringNode(files).memory.lost());
     files.options.bytes *= 2;
     {
-        const Node node(files);
+        const RecoveringNode node(files);
         CHECK(node.memory.slice(0).frame_count() == 1024);
         node.memory.remove();
     }
-    const Node node(files, 2);
+    const RecoveringNode node(files, 2);
     CHECK(node.memory.lost());
     CHECK(node.memory.slice(0).frame_count() == 2048);
 }

@@ -18,8 +18,8 @@ struct SlicedFiles : CacheFiles {
 };
 
 // Vdisk 1 is at home in the first slice, and vdisk 2 in the second.
-struct Node : Rig {
-    explicit Node(CacheFiles& files) : Rig(files) {}
+struct SlicedNode : Rig {
+    explicit SlicedNode(CacheFiles& files) : Rig(files) {}
 
     // Stops after that many calls, as a kill would.
     void recover_both(Serials& recorded, size_t calls = SIZE_MAX) {
@@ -84,7 +84,7 @@ TEST_CASE("Each slice keeps its whole writes, wherever recovery is cut short", "
     const size_t calls = GENERATE(range(0U, 10U));
     SlicedFiles files;
     {
-        Node node(files);
+        SlicedNode node(files);
         node.write(node.first, 0, 16, 0xaa);
         for (const uint8_t fill : {1, 2, 0xbb}) node.write(node.second, 0, 24, fill);
         node.memory.slice(0).describe(900, 1, 0, cache::all_sectors);
@@ -93,11 +93,11 @@ TEST_CASE("Each slice keeps its whole writes, wherever recovery is cut short", "
     }
     Serials corrupt;
     {
-        Node node(files);
+        SlicedNode node(files);
         node.recover_both(corrupt, calls);
         if (dumped_again) node.lose_power();
     }
-    Node node(files);
+    SlicedNode node(files);
     node.recover_both(corrupt);
     CHECK(corrupt.empty());
     CHECK(node.cache.dirty_pages() == 2);
@@ -113,7 +113,7 @@ TEST_CASE("Damage in one slice is recorded, wherever recovery is cut short, and 
     const size_t calls = GENERATE(range(0U, 10U));
     SlicedFiles files;
     {
-        Node node(files);
+        SlicedNode node(files);
         node.write(node.first, 0, 8, 0xaa);
         node.write(node.second, 0, 8, 0xbb);
         cache::CacheSlice& slice = node.memory.slice(1);
@@ -124,8 +124,8 @@ TEST_CASE("Damage in one slice is recorded, wherever recovery is cut short, and 
         node.lose_power();
     }
     Serials corrupt;
-    Node(files).recover_both(corrupt, calls);
-    Node node(files);
+    SlicedNode(files).recover_both(corrupt, calls);
+    SlicedNode node(files);
     node.recover_both(corrupt);
     CHECK(corrupt == Serials{2});
     CHECK(node.read(node.first, 0, 8) == filled(8, 0xaa));
@@ -137,30 +137,30 @@ TEST_CASE("An old copy is refused, even if only a later slice was written since"
     const std::string path = dumped ? files.options.dump_path : files.options.memory_path;
     Serials corrupt;
     for (const uint8_t fill : {0xaa, 0xbb}) {
-        Node node(files);
+        SlicedNode node(files);
         node.recover_both(corrupt);
         node.write(node.second, 0, 8, fill);
         if (dumped) node.lose_power();
         if (fill == 0xaa) std::filesystem::copy(path, path + ".old");
     }
     std::filesystem::rename(path + ".old", path);
-    CHECK_THROWS_WITH(Node(files), Contains("is an old copy"));
+    CHECK_THROWS_WITH(SlicedNode(files), Contains("is an old copy"));
 }
 
 TEST_CASE("Writes from another run are noticed in any slice", "[slices]") {
     SlicedFiles files;
     {
-        Node node(files);
+        SlicedNode node(files);
         node.write(node.second, 0, 8, 0xaa);
     }
     files.options.dirty_id = 0;
-    CHECK_THROWS_WITH(Node(files), Contains("another run"));
+    CHECK_THROWS_WITH(SlicedNode(files), Contains("another run"));
 }
 
 TEST_CASE("A cache keeps its slices until a clean stop, and a pair refuses them", "[slices]") {
     SlicedFiles files;
     {
-        const Node node(files);
+        const SlicedNode node(files);
         if (GENERATE(false, true)) node.lose_power();
     }
     files.options.slices = 1;
@@ -178,12 +178,12 @@ TEST_CASE("A cache keeps its slices until a clean stop, and a pair refuses them"
 TEST_CASE("Pages of a vdisk that has moved to another slice are reported, and kept so far", "[slices]") {
     SlicedFiles files;
     {
-        Node node(files);
+        SlicedNode node(files);
         node.write(node.first, 0, 8, 0xaa);
     }
     CHECK(Rig(files).cache.examine().strangers == Serials{1});
     Serials corrupt;
-    Node node(files);
+    SlicedNode node(files);
     node.recover_both(corrupt);
     CHECK(node.read(node.first, 0, 8) == filled(8, 0xaa));
 }

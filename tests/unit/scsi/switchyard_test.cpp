@@ -238,14 +238,14 @@ TEST_CASE_METHOD(SwitchyardRig, "A copy needs one home for its disks", "[switchy
 }
 
 // Two initiator ports log in again and again on any shard, while LUN 1 moves between the homes.
-class Storm : SwitchyardRig {
+class ShardStorm : SwitchyardRig {
 public:
-    explicit Storm(uint64_t seed) : SwitchyardRig(seed), dice_(seed) {
+    explicit ShardStorm(uint64_t seed) : SwitchyardRig(seed), dice_(seed) {
         for (auto& [serial, disk] : disks)
             disk.fault = [this, number = serial](const BlockIo& io) { return check_write(number, io); };
     }
     // The disks' checks must not outlast their records.
-    ~Storm() { release_all(); }
+    ~ShardStorm() { release_all(); }
 
     void step() {
         const uint64_t port = dice_.below(newest_.size());
@@ -353,7 +353,7 @@ TEST_CASE("No write of a replaced login follows one of the newer, and every task
           "[switchyard][property]") {
     const uint64_t seed = Catch::rngSeed() + GENERATE(range(0U, 60U));
     CAPTURE(seed);
-    Storm storm(seed);
+    ShardStorm storm(seed);
     for (int step = 0; step < 500 || storm.writes < 10; ++step) storm.step();
     storm.finish();
 }

@@ -54,7 +54,7 @@ std::vector<double> rates(TestShard& shard, std::vector<Stream> streams, int sec
 
 Approx about(double rate) { return Approx(rate).epsilon(0.02); }
 
-struct Hosts : ScsiRig {
+struct ThrottledHosts : ScsiRig {
     // Uses up the credit of a throttle of 1 IOPS, and returns a write that then has to wait.
     ScsiCommand& held_write() {
         server.throttle_disk(1, {limit(1)});
@@ -74,13 +74,13 @@ struct Hosts : ScsiRig {
     ScsiLogin& b = login('b');
 };
 
-TEST_CASE_METHOD(Hosts, "A throttle holds its rate at any depth", "[throttle]") {
+TEST_CASE_METHOD(ThrottledHosts, "A throttle holds its rate at any depth", "[throttle]") {
     server.throttle_disk(1, {limit(300)});
     const size_t depth = GENERATE(1, 64);
     CHECK(rates(shard, {{a, write(0, filled('x')), depth}})[0] == about(300));
 }
 
-TEST_CASE_METHOD(Hosts, "The tightest of a command's limits holds it", "[throttle]") {
+TEST_CASE_METHOD(ThrottledHosts, "The tightest of a command's limits holds it", "[throttle]") {
     server.throttle_disk(1, {limit(200, mib)});
     CHECK(rates(shard, {{a, read(0, 1)}})[0] == about(200));
     CHECK(rates(shard, {{a, read(0, 32)}})[0] == about(64));
@@ -90,19 +90,21 @@ TEST_CASE_METHOD(Hosts, "The tightest of a command's limits holds it", "[throttl
     CHECK(both[1] == about(150));
 }
 
-TEST_CASE_METHOD(Hosts, "A flood gets no more of a throttle than one command at a time does", "[throttle]") {
+TEST_CASE_METHOD(ThrottledHosts, "A flood gets no more of a throttle than one command at a time does",
+                 "[throttle]") {
     server.throttle_disk(1, {limit(200)});
     for (const double rate : rates(shard, {{a, read(0), 200}, {b, read(0), 1}})) CHECK(rate == about(100));
 }
 
-TEST_CASE_METHOD(Hosts, "A command of several seconds' worth passes among small ones", "[throttle]") {
+TEST_CASE_METHOD(ThrottledHosts, "A command of several seconds' worth passes among small ones",
+                 "[throttle]") {
     server.throttle_disk(1, {limit(0, mib)});
     const ScsiCommand& large = a.send(read(0, 3 * max_io_sectors));
     rates(shard, {{b, read(0, 8)}}, 3);
     CHECK(large.outcome == "good");
 }
 
-TEST_CASE_METHOD(Hosts, "A command counts once, however many pieces it has", "[throttle]") {
+TEST_CASE_METHOD(ThrottledHosts, "A command counts once, however many pieces it has", "[throttle]") {
     server.throttle_disk(1, {limit(1)});
     CHECK(a.run(read(0, 3 * max_io_sectors)) == "good");
     const ScsiCommand& next = a.send(unmap({{0, 8}, {16, 8}}));
@@ -111,7 +113,7 @@ TEST_CASE_METHOD(Hosts, "A command counts once, however many pieces it has", "[t
     CHECK(next.outcome == "good");
 }
 
-TEST_CASE_METHOD(Hosts, "Idling saves up only a moment's worth", "[throttle]") {
+TEST_CASE_METHOD(ThrottledHosts, "Idling saves up only a moment's worth", "[throttle]") {
     server.throttle_disk(1, {limit(1000)});
     shard.advance(60 * second);
     int passed = 0;
@@ -120,7 +122,8 @@ TEST_CASE_METHOD(Hosts, "Idling saves up only a moment's worth", "[throttle]") {
     shard.advance(second);
 }
 
-TEST_CASE_METHOD(Hosts, "A held command has no pages, and holds up none that moves no blocks", "[throttle]") {
+TEST_CASE_METHOD(ThrottledHosts, "A held command has no pages, and holds up none that moves no blocks",
+                 "[throttle]") {
     const ScsiCommand& held = held_write();
     CHECK(buffers.leased_pages() == 0);
     for (const ScsiRequest& request : {test_unit_ready(), inquiry(), synchronize_cache(), reserve_in(0)})
@@ -129,14 +132,14 @@ TEST_CASE_METHOD(Hosts, "A held command has no pages, and holds up none that mov
     CHECK(held.outcome == "good");
 }
 
-TEST_CASE_METHOD(Hosts, "A change applies to the commands that are waiting", "[throttle]") {
+TEST_CASE_METHOD(ThrottledHosts, "A change applies to the commands that are waiting", "[throttle]") {
     const ScsiCommand& held = held_write();
     server.throttle_disk(1, GENERATE(scsi::Throttles{}, scsi::Throttles{limit(1000)}));
     shard.settle();
     CHECK(held.outcome == "good");
 }
 
-TEST_CASE_METHOD(Hosts, "A held write that is ended in any way never lands", "[throttle]") {
+TEST_CASE_METHOD(ThrottledHosts, "A held write that is ended in any way never lands", "[throttle]") {
     const ScsiCommand& held = held_write();
     SECTION("abort") { CHECK(a.manage(Function::abort_task, held.tag).answered); }
     SECTION("reset") { CHECK(b.manage(Function::lun_reset).answered); }
@@ -151,7 +154,7 @@ TEST_CASE_METHOD(Hosts, "A held write that is ended in any way never lands", "[t
     CHECK(stored(0) == filled(0));
 }
 
-TEST_CASE_METHOD(Hosts, "Aborted commands cost others nothing", "[throttle]") {
+TEST_CASE_METHOD(ThrottledHosts, "Aborted commands cost others nothing", "[throttle]") {
     held_write();
     for (int round = 0; round < 20; ++round) {
         a.send(read(0));
@@ -162,7 +165,7 @@ TEST_CASE_METHOD(Hosts, "Aborted commands cost others nothing", "[throttle]") {
     CHECK(others.outcome == "good");
 }
 
-TEST_CASE_METHOD(Hosts, "A copy obeys both its disks, wherever it was sent", "[throttle]") {
+TEST_CASE_METHOD(ThrottledHosts, "A copy obeys both its disks, wherever it was sent", "[throttle]") {
     for (const uint32_t serial : {2, 3}) {
         add_disk(serial);
         server.map(serial_of('a'), serial, serial);
@@ -173,7 +176,7 @@ TEST_CASE_METHOD(Hosts, "A copy obeys both its disks, wherever it was sent", "[t
     CHECK(rates(shard, {{a, copy, 1}})[0] == about(64));
 }
 
-TEST_CASE_METHOD(Hosts, "A throttle applies to later logins", "[throttle]") {
+TEST_CASE_METHOD(ThrottledHosts, "A throttle applies to later logins", "[throttle]") {
     server.throttle_host(serial_of('c'), {limit(100)});
     CHECK(rates(shard, {{login('c'), read(0)}})[0] == about(100));
 }
@@ -213,7 +216,8 @@ TEST_CASE_METHOD(PairRig, "A handover does not wait for a throttle", "[throttle]
     CHECK(one.giving == 0);
 }
 
-TEST_CASE_METHOD(Hosts, "A command is counted once, for its disk, its host and its port", "[meter]") {
+TEST_CASE_METHOD(ThrottledHosts, "A command is counted once, for its disk, its host and its port",
+                 "[meter]") {
     const Meter before = meter(&scsi::Server::add_disk_meters, 1);
     disk().hold();
     a.send(write(0, filled('x', max_io_sectors + 1)));
@@ -237,7 +241,7 @@ TEST_CASE_METHOD(Hosts, "A command is counted once, for its disk, its host and i
     CHECK(server.port_meters().at(iscsi_port).since(before).requests() == 4);
 }
 
-TEST_CASE_METHOD(Hosts, "The time in a throttle is counted, and is part of the latency", "[meter]") {
+TEST_CASE_METHOD(ThrottledHosts, "The time in a throttle is counted, and is part of the latency", "[meter]") {
     held_write();
     shard.advance(second);
     const Meter counted = meter(&scsi::Server::add_disk_meters, 1);

@@ -4,7 +4,7 @@
 namespace svc::test::requests {
 namespace {
 
-struct Hosts : ScsiRig {
+struct UnitHosts : ScsiRig {
     using ScsiRig::ScsiRig;
     ScsiLogin& a = login('a');
     ScsiLogin& b = login('b');
@@ -12,7 +12,7 @@ struct Hosts : ScsiRig {
 
 TEST_CASE("Each limit of the Block Limits page is met, and one block more is refused") {
     const uint32_t block = GENERATE(512, 4096);
-    Hosts rig(block, uint64_t{1} << 30);
+    UnitHosts rig(block, uint64_t{1} << 30);
     const std::string page = rig.a.send(vpd_page(0xb0)).in;
     REQUIRE(page.size() == 64);
     const auto limit_at = [&](size_t offset, size_t size) {
@@ -50,7 +50,7 @@ TEST_CASE("Each limit of the Block Limits page is met, and one block more is ref
     CHECK(number_at(capacity, 14, 1) == 0xc0);
 }
 
-TEST_CASE_METHOD(Hosts, "The limits of EXTENDED COPY are those that it reports") {
+TEST_CASE_METHOD(UnitHosts, "The limits of EXTENDED COPY are those that it reports") {
     const std::string limits = a.send({hex("84 03 0000000000000000 000000ff"), "", 255}).in;
     const auto copy = [&](size_t targets, size_t segments) {
         return a.run(extended_copy(std::vector(targets, uid_of(1)),
@@ -62,7 +62,7 @@ TEST_CASE_METHOD(Hosts, "The limits of EXTENDED COPY are those that it reports")
     CHECK(copy(targets, segments + 1) == "5/2608");
 }
 
-TEST_CASE_METHOD(Hosts, "A disk claims nothing that its device cannot do") {
+TEST_CASE_METHOD(UnitHosts, "A disk claims nothing that its device cannot do") {
     disk().atomic_sectors = disk().grain_sectors = 0;
     CHECK(a.send(vpd_page(0xb2)).in == hex("00 b2 0004 00000000"));
     const std::string limits = a.send(vpd_page(0xb0)).in;
@@ -72,7 +72,7 @@ TEST_CASE_METHOD(Hosts, "A disk claims nothing that its device cannot do") {
     CHECK(a.run(write_same(0, 1, filled(0), unmap_bit)) == "5/2400");
 }
 
-TEST_CASE_METHOD(Hosts, "A host is told to flush even while the cache is off, as it may be turned on") {
+TEST_CASE_METHOD(UnitHosts, "A host is told to flush even while the cache is off, as it may be turned on") {
     disk().cached = false;
     CHECK(number_at(a.send(vpd_page(0x86)).in, 6, 1) == 0);
     CHECK(number_at(a.send(mode_sense(0x08)).in, 6, 1) == 0x04);
@@ -84,7 +84,7 @@ TEST_CASE_METHOD(Hosts, "A host is told to flush even while the cache is off, as
     CHECK(disk().requests.back().fua);
 }
 
-TEST_CASE_METHOD(Hosts, "The commands and pages that are listed are the ones that run") {
+TEST_CASE_METHOD(UnitHosts, "The commands and pages that are listed are the ones that run") {
     if (GENERATE(false, true)) disk().atomic_sectors = disk().grain_sectors = 0;
     const std::string list = a.send({hex("a3 0c 00 00 0000 0000ffff"), "", 0xffff}).in;
     std::set<uint64_t> listed, running;
@@ -99,7 +99,7 @@ TEST_CASE_METHOD(Hosts, "The commands and pages that are listed are the ones tha
     CHECK(a.send(vpd_page(0)).in.substr(4) == answering);
 }
 
-TEST_CASE_METHOD(Hosts, "A disk has one identity on every path, and each path names its port") {
+TEST_CASE_METHOD(UnitHosts, "A disk has one identity on every path, and each path names its port") {
     const std::string naa = hex("01 03 00 10") + uid_of(1);
     const auto start_of_page = [](ScsiLogin& host) { return host.send(vpd_page(0x83)).in.substr(4, 36); };
     CHECK(start_of_page(a) == naa + hex("51 94 00 04 00000001 51 95 00 04 00000001"));
@@ -111,7 +111,7 @@ TEST_CASE_METHOD(Hosts, "A disk has one identity on every path, and each path na
     CHECK(a.send({hex("12 01 b0 0004"), "", 4}).in == hex("00 b0 003c"));
 }
 
-TEST_CASE_METHOD(Hosts, "LUN 0 answers with nothing mapped to it, and large LUNs in both forms") {
+TEST_CASE_METHOD(UnitHosts, "LUN 0 answers with nothing mapped to it, and large LUNs in both forms") {
     server.unmap(1, 0, [] {});
     CHECK(a.send(inquiry()).in.at(0) == 0x7f);
     CHECK(a.send(report_luns()).in == hex("00000008 00000000 0000000000000000"));
@@ -128,7 +128,7 @@ TEST_CASE_METHOD(Hosts, "LUN 0 answers with nothing mapped to it, and large LUNs
     CHECK(b.run(on_lun(lun, read(0))) == "5/2500");
 }
 
-TEST_CASE_METHOD(Hosts, "Every change is announced once on every path, a reset first") {
+TEST_CASE_METHOD(UnitHosts, "Every change is announced once on every path, a reset first") {
     ScsiLogin& second_path = fresh_login('a', other_iscsi_port);
     server.disk_resized(1);
     server.disk_cache_mode_changed(1);
@@ -148,7 +148,8 @@ TEST_CASE_METHOD(Hosts, "Every change is announced once on every path, a reset f
     CHECK(second_path.attentions().empty());
 }
 
-TEST_CASE_METHOD(Hosts, "Modes are shared, announced to the others, and put back by a reset unless saved") {
+TEST_CASE_METHOD(UnitHosts,
+                 "Modes are shared, announced to the others, and put back by a reset unless saved") {
     const bool save = GENERATE(false, true);
     CHECK(a.run(select_control(false, true, save)) == "good");
     CHECK(a.attentions() + "," + b.attentions() == ",6/2a01");
@@ -162,7 +163,7 @@ TEST_CASE_METHOD(Hosts, "Modes are shared, announced to the others, and put back
     CHECK(b.run(write(0, filled('x'))) == (save ? "7/2702" : "good"));
 }
 
-TEST_CASE_METHOD(Hosts, "MODE SELECT changes the bits that are reported as changeable, and no others") {
+TEST_CASE_METHOD(UnitHosts, "MODE SELECT changes the bits that are reported as changeable, and no others") {
     const uint8_t code = GENERATE(0x01, 0x08, 0x0a, 0x1c);
     const std::string current = a.send(mode_sense(code)).in;
     const std::string changeable = a.send(mode_sense(0x40 | code)).in;
@@ -178,7 +179,7 @@ TEST_CASE_METHOD(Hosts, "MODE SELECT changes the bits that are reported as chang
     }
 }
 
-TEST_CASE_METHOD(Hosts, "An offline disk is not ready, and still says what it is") {
+TEST_CASE_METHOD(UnitHosts, "An offline disk is not ready, and still says what it is") {
     disk().is_online = false;
     CHECK(a.run(test_unit_ready()) == "2/0403");
     CHECK(a.run(read(0)) == "2/0403");

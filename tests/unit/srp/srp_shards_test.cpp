@@ -12,7 +12,7 @@ namespace svc::test {
 namespace {
 
 using State = FakePeer::State;
-constexpr SrpLogin another_channel{.flags = 0x81};
+constexpr SrpLogin further_channel{.flags = 0x81};
 constexpr SrpLogin other_port{.native = true};
 
 struct Station {
@@ -78,10 +78,10 @@ TEST_CASE_METHOD(TwoShards, "An initiator port's channels meet on one shard, and
                  "[shards]") {
     SrpHost& first = add_host();
     first.log_in();
-    first.log_in(another_channel);  // While the first is still on its way.
+    first.log_in(further_channel);  // While the first is still on its way.
     CHECK(channels_by_shard() == std::vector{0U, 2U});
     add_host().log_in();
-    first.log_in(another_channel);
+    first.log_in(further_channel);
     first.log_in(other_port);
     CHECK(channels_by_shard() == std::vector{1U, 3U});
     CHECK(one.target.nexus_count() == 2);

@@ -11,7 +11,7 @@ namespace svc::vdisk {
 namespace {
 
 using Unit = std::pair<uint64_t, uint64_t>;  // Mdisk and number.
-constexpr uint64_t extent_sectors = 16 * mib_sectors;
+constexpr uint64_t stripe_sectors = 16 * mib_sectors;
 
 // The model: a plain list, with no runs.
 std::vector<Unit> list_of(const StripedRuns& runs) {
@@ -37,7 +37,7 @@ TEST_CASE("An mdisk's areas lie in order within it, with maps for every extent",
 }
 
 TEST_CASE("The layout that the label's first version implies never changes", "[layout]") {
-    const MdiskLayout layout = MdiskLayout::plan(1024 * mib_sectors, extent_sectors);
+    const MdiskLayout layout = MdiskLayout::plan(1024 * mib_sectors, stripe_sectors);
     CHECK(layout.config_sector == 2048);
     CHECK(layout.map_sector == 10240);
     CHECK(layout.data_sector == 65536);
@@ -45,14 +45,14 @@ TEST_CASE("The layout that the label's first version implies never changes", "[l
 }
 
 TEST_CASE("A vdisk takes its extents from the mdisks in turn, and can take them all", "[allocator]") {
-    Allocator allocator(extent_sectors);
+    Allocator allocator(stripe_sectors);
     for (const uint64_t mdisk : {7, 8, 9})
-        allocator.add_mdisk(mdisk, MdiskLayout::plan(64 * mib_sectors, extent_sectors));
-    CHECK(list_of(allocator.plan({.stamp = 1}, 4 * extent_sectors).extents) ==
+        allocator.add_mdisk(mdisk, MdiskLayout::plan(64 * mib_sectors, stripe_sectors));
+    CHECK(list_of(allocator.plan({.stamp = 1}, 4 * stripe_sectors).extents) ==
           std::vector<Unit>{{7, 0}, {8, 0}, {9, 0}, {7, 1}});
-    CHECK_THROWS_WITH(allocator.plan({.stamp = 1}, 9 * extent_sectors + 1),
+    CHECK_THROWS_WITH(allocator.plan({.stamp = 1}, 9 * stripe_sectors + 1),
                       Catch::Contains("160 MiB") && Catch::Contains("144 MiB"));
-    const Placement whole = allocator.plan({.stamp = 1}, 9 * extent_sectors);
+    const Placement whole = allocator.plan({.stamp = 1}, 9 * stripe_sectors);
     allocator.claim(whole);
     CHECK(allocator.free_extents() == 0);
     CHECK_THROWS_WITH(allocator.claim(whole), Catch::Contains("two vdisks"));
@@ -71,24 +71,24 @@ TEST_CASE("No unit has two owners or is lost, whatever is made, grown and remove
     const uint64_t seed = Catch::rngSeed() + GENERATE(range(0U, 20U));
     CAPTURE(seed);
     test::SeededRandom dice(seed);
-    Allocator allocator(extent_sectors);
+    Allocator allocator(stripe_sectors);
     std::map<uint64_t, MdiskLayout> layouts;
     for (uint64_t mdisk = 0, count = 1 + dice.below(6); mdisk < count; ++mdisk)
         allocator.add_mdisk(
-            mdisk, layouts[mdisk] = MdiskLayout::plan((32 + dice.below(900)) * mib_sectors, extent_sectors));
+            mdisk, layouts[mdisk] = MdiskLayout::plan((32 + dice.below(900)) * mib_sectors, stripe_sectors));
     const uint64_t capacity = allocator.free_extents();
 
     std::vector<Placement> vdisks(8, Placement{.stamp = 1});
     for (int step = 0; step < 150; ++step) {
         Placement& vdisk = vdisks[dice.below(vdisks.size())];
-        const uint64_t sectors = vdisk.sectors + 1 + dice.below(12 * extent_sectors);
+        const uint64_t sectors = vdisk.sectors + 1 + dice.below(12 * stripe_sectors);
         if (dice.one_in(3)) {
             allocator.release(std::exchange(vdisk, {.stamp = 1}));
-        } else if (divide_up(sectors, extent_sectors) > units_in(vdisk.extents) + allocator.free_extents()) {
+        } else if (divide_up(sectors, stripe_sectors) > units_in(vdisk.extents) + allocator.free_extents()) {
             REQUIRE_THROWS(allocator.plan(vdisk, sectors));
         } else {
             const Placement grown = allocator.plan(vdisk, sectors);
-            REQUIRE(units_in(grown.extents) == divide_up(sectors, extent_sectors));
+            REQUIRE(units_in(grown.extents) == divide_up(sectors, stripe_sectors));
             REQUIRE(std::equal(vdisk.extents.begin(), vdisk.extents.end(), grown.extents.begin()));
             allocator.release(std::exchange(vdisk, grown));
             allocator.claim(grown);
@@ -107,7 +107,7 @@ TEST_CASE("No unit has two owners or is lost, whatever is made, grown and remove
     }
     for (const Placement& vdisk : vdisks) allocator.release(vdisk);
     for (const auto& entry : layouts) CHECK_FALSE(allocator.in_use(entry.first));
-    CHECK(allocator.plan({.stamp = 1}, capacity * extent_sectors).extents.size() <= layouts.size());
+    CHECK(allocator.plan({.stamp = 1}, capacity * stripe_sectors).extents.size() <= layouts.size());
 }
 
 TEST_CASE("Every sector lands where the list of extents says, with a pool of any size",
