@@ -177,6 +177,7 @@ private:
     Shards shards_;
     Lease lease_{shards_.reactor().shard()};
     NodeSteward steward_{homes_, lease_, [this] { plan_keeper_.note_findings(); }};
+    std::shared_ptr<rescue::CopyKeeper> copy_keeper_;
     std::unique_ptr<Storage> storage_;
     Homes homes_;
     GroupCustodian* group_ = nullptr;  // In a cluster, the custodian of the one home.

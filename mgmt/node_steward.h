@@ -34,6 +34,8 @@ private:
         CallbackOf<bool> done;
     };
 
+    void copy_marks(uint64_t vdisk, const std::vector<std::byte>& marks);
+    void on_marks_stored(uint64_t vdisk, bool stored);
     void at_home(uint64_t vdisk, std::function<void(Volumes&)> work);
     void control(uint64_t vdisk, void (Volumes::*start)(uint64_t, Done), Done done);
 

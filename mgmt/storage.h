@@ -14,6 +14,10 @@
 
 namespace svc::mgmt {
 
+namespace rescue {
+class CopyKeeper;
+}
+
 class Storage {
 public:
     struct Lower {
@@ -26,6 +30,9 @@ public:
 
     backend::Backend& backend() { return backend_; }
     vdisk::Estate& estate() { return estate_; }
+    // Once, before any mdisk is attached. Writes to managed mdisks then pass it.
+    void set_copy_keeper(rescue::CopyKeeper& keeper) { copy_keeper_ = &keeper; }
+    rescue::CopyKeeper& copy_keeper() { return *copy_keeper_; }
 
     // Of an mdisk that the back end has. `pool` is 0 for an image.
     void attach_mdisk(const backend::MdiskRecord& disk, uint64_t pool);
@@ -70,6 +77,7 @@ private:
 
     Shard& shard_;
     Mesh* mesh_;
+    rescue::CopyKeeper* copy_keeper_ = nullptr;
     WaitEntry refresh_entry_;
     std::map<uint32_t, Causeway> causeways_;  // By home.
     backend::Backend backend_;

@@ -235,8 +235,8 @@ MdiskRecord Backend::import_image(uint64_t serial) {
     return wait_for(parts_->machinery.reactor, parts_->registry.take(serial, MdiskMode::image, 0));
 }
 
-MdiskRecord Backend::release(uint64_t serial) {
-    return wait_for(parts_->machinery.reactor, parts_->registry.release(serial));
+MdiskRecord Backend::release(uint64_t serial, uint64_t private_bytes) {
+    return wait_for(parts_->machinery.reactor, parts_->registry.release(serial, private_bytes));
 }
 
 MdiskRecord Backend::accept_copy(uint64_t serial) {

@@ -87,8 +87,9 @@ public:
     // Takes an unmanaged mdisk for ourselves, and writes nothing.
     MdiskRecord import_image(uint64_t serial);
     // Makes an idle mdisk unmanaged: erases a managed one's label, and drops locks and reservations. It
-    // succeeds on an absent disk too, which then keeps its label.
-    MdiskRecord release(uint64_t serial);
+    // succeeds on an absent disk too, which then keeps its label. `private_bytes` after the label are erased
+    // with it.
+    MdiskRecord release(uint64_t serial, uint64_t private_bytes = 0);
     // For `chmdisk -acceptcopy`: an offline managed mdisk takes the one disk that has its label but is not
     // the disk that was labelled, as after a move to another file system or array.
     MdiskRecord accept_copy(uint64_t serial);

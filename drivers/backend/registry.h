@@ -60,7 +60,7 @@ public:
     // One for each path, for they may not all lead to one disk.
     Task<std::vector<DiskSample>> sample(uint64_t serial);
     Task<MdiskRecord> take(uint64_t serial, MdiskMode mode, uint64_t extent_bytes);
-    Task<MdiskRecord> release(uint64_t serial);
+    Task<MdiskRecord> release(uint64_t serial, uint64_t private_bytes = 0);
     Task<MdiskRecord> accept_copy(uint64_t serial);
     // False if the kernel still holds some request, so that nothing here may be destroyed.
     Task<bool> stop();
@@ -108,6 +108,7 @@ private:
     Task<> require_lease();
     Task<> readmit(Mdisk& mdisk);
     Task<Status> write_label_area(Mdisk& mdisk, const Label* label);
+    Task<Status> run_under_lease(Mdisk& mdisk, BlockIo& io);
     void begin_handover(Mdisk& mdisk, const Route* through);
     void end_handover(Mdisk& mdisk);
     Task<> hand_back(Mdisk& mdisk);

@@ -109,7 +109,11 @@ Task<Status> Registry::write_label_area(Mdisk& mdisk, const Label* label) {
     io.operation = Operation::write;
     io.sectors = label_area_bytes / sector_bytes;
     io.data = buffer.span(0, label_area_bytes);
-    // Data waits for the lease without end, but management's thread must not.
+    co_return co_await run_under_lease(mdisk, io);
+}
+
+// Data waits for the lease without end, but management's thread must not.
+Task<Status> Registry::run_under_lease(Mdisk& mdisk, BlockIo& io) {
     Timer patience(shard);
     const std::function<void()> check = [&] {
         patience.start(timeouts.io, [&check] { check(); });
@@ -215,7 +219,7 @@ Task<> Registry::hand_back(Mdisk& mdisk) {
     co_await readmit(mdisk);
 }
 
-Task<MdiskRecord> Registry::release(uint64_t serial) {
+Task<MdiskRecord> Registry::release(uint64_t serial, uint64_t private_bytes) {
     Mdisk& released = mdisk(serial);
     if (released.record.mode == MdiskMode::unmanaged) co_return released.record;
     co_await require_lease();
@@ -223,6 +227,12 @@ Task<MdiskRecord> Registry::release(uint64_t serial) {
     Route* active = released.multipath.first_active_route();
     const std::shared_ptr<Route> route = active ? active->shared_from_this() : nullptr;
     begin_handover(released, active);
+    if (route && released.record.mode == MdiskMode::managed && private_bytes > 0) {
+        BlockIo erasure;
+        erasure.prepare(Operation::unmap, label_area_bytes / sector_bytes, private_bytes / sector_bytes, {},
+                        {});
+        co_await run_under_lease(released, erasure);
+    }
     // A label that stays behind does no harm: it names an mdisk that is no longer managed.
     if (route && released.record.mode == MdiskMode::managed) co_await write_label_area(released, nullptr);
     co_await hand_back(released);

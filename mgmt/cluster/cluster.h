@@ -29,6 +29,7 @@ using Changes = std::vector<mgmt::StoreChange>;
 struct Seed {
     uint64_t system_id = 0;
     Changes changes;  // Made over those records, here too, but only if this node does found the cluster.
+    std::map<uint32_t, group::States> states;  // Of other I/O groups, in a system that is being recovered.
 };
 
 struct Options {
