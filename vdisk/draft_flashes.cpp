@@ -218,6 +218,10 @@ void Draft::link(FlashPlan flash, uint64_t run, uint64_t anchor, int64_t time) {
         replica.frozen && replica.role != Replica::Role::primary) {
         flash.parent_vdisk = replica.change_vdisk;
         flash.parent_map = replica.snapshot_map;
+        // Its record of changes is against the vdisk itself, which is not what the target gets.
+        flash.previous_run = 0;
+        flash.base_run = run;
+        flash.spoiled = flash.incremental;
     }
 
     // Older snapshots hang from the newest, so that old data is stored once.

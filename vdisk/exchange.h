@@ -44,6 +44,7 @@ public:
         std::vector<std::unique_ptr<PageBuffer>> spare_buffers;
         uint64_t bytes_per_second = 0;
         Nanos busy_until = 0;
+        uint64_t owed_bytes = 0;  // That its requests hold here, those of ended sessions too.
     };
 
     Exchange(Shard& its_shard, Estate& its_estate, std::function<int64_t()> its_wall_time,

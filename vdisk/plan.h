@@ -136,7 +136,7 @@ struct Plan {
     std::vector<Shed> shed;
     Replica replica;
     bool incomplete = false;  // It is the target of a FlashCopy that stopped, and is offline.
-    bool retired = false;     // It has been removed, and keeps its space until its group has let go.
+    bool retired = false;     // Removed: writes to it are dropped, and it keeps its space until released.
 };
 
 // A mapping that is `starting`, `copying` or `stopping` is a link in a tree. Its target has the grains that

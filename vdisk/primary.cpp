@@ -20,6 +20,7 @@ constexpr Nanos snapshot_patience = 30 * second;
 constexpr Nanos shortest_rest = second;
 // The other side's half of a command may still be on its way.
 constexpr Nanos quiet_failures = 3 * second;
+constexpr Nanos longest_stall_pause = 60 * second;
 
 // A node of another I/O group knows no such set, and the owner's partner only that it is not the owner.
 int insight(Outcome refusal) {
@@ -109,8 +110,17 @@ Task<> Primary::run(std::shared_ptr<Primary> /*self*/) {
         if (is_open && shape_.cycles) request(RemoteRequest::Kind::release);
         // An attempt that got far has cost both sides a snapshot.
         if (is_open) co_await sleep_for(exchange_.shard, retry_pause / 2);
-        if (!is_retired_) co_await alarm_.sleep(retry_pause / 2);
+        const Nanos pause = outcome == Outcome::too_slow ? pause_after_stall() : retry_pause / 2;
+        if (!is_retired_) co_await alarm_.sleep(pause);
     }
+}
+
+// Each attempt on a secondary that cannot keep up stalls the hosts again, so attempts become rarer.
+Nanos Primary::pause_after_stall() {
+    const bool is_repeat = exchange_.shard.now() - stalled_at_ < 2 * longest_stall_pause;
+    stalled_at_ = exchange_.shard.now();
+    stall_pause_ = std::clamp(is_repeat ? 4 * stall_pause_ : 0, retry_pause / 2, longest_stall_pause);
+    return stall_pause_;
 }
 
 // Once it is level, the secondary must stay ready to take its place.

@@ -53,6 +53,7 @@ private:
     void on_session_end();
     void note_success(int64_t freeze_time);
     void note_failure(remote::Outcome outcome);
+    Nanos pause_after_stall();
     void check_age();
 
     // primary_copying.cpp
@@ -76,6 +77,8 @@ private:
     Nanos rested_at_ = 0;
     uint64_t swept_sectors_ = 0;
     std::optional<Nanos> failing_since_;
+    Nanos stalled_at_ = 0;
+    Nanos stall_pause_ = 0;
     remote::Outcome reported_ = remote::Outcome::over;
     Timer age_timer_;
     std::optional<bool> is_late_;

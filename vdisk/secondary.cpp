@@ -9,6 +9,8 @@ using remote::Kind;
 using remote::Outcome;
 
 constexpr Nanos grant_patience = 30 * second;
+// Longer than a failover takes. The primary then looks for the node that has taken over.
+constexpr Nanos lease_patience = 10 * second;
 constexpr size_t max_spans = 16384;
 
 Kind kind_of(const remote::Header& header) { return static_cast<Kind>(header.kind.get()); }
@@ -60,6 +62,7 @@ Outcome Secondary::fitness(uint64_t vdisk) const {
 bool Secondary::admit(std::span<const std::byte> members) {
     if (vdisks_.empty()) end(Outcome::unknown_set);
     review();
+    if (!exchange_.has_lease()) end(Outcome::elsewhere);
     if (members.size() != vdisks_.size() * sizeof(remote::Member)) end(Outcome::members_differ);
     std::map<uint64_t, uint64_t> unnamed;  // By key.
     for (const uint64_t vdisk : vdisks_) unnamed[exchange_.replica(vdisk).key] = vdisk;
@@ -121,7 +124,8 @@ bool Secondary::is_sound(const remote::Header& header, size_t data_bytes) const 
 void Secondary::on_message(const remote::Header& header, std::span<const std::byte> data) {
     if (wire_ == nullptr) return;
     if (kind_of(header) == Kind::end) return end(Outcome::over);
-    if (!is_sound(header, data.size()) || unanswered_bytes_ > 2 * remote::max_unanswered_bytes)
+    if (!is_sound(header, data.size()) ||
+        exchange_.route(partner_).owed_bytes > 4 * remote::max_unanswered_bytes)
         return end(Outcome::failed);
     if (const Outcome outcome = fitness(members_[header.member.get()]); outcome != Outcome::ok)
         return end(outcome);
@@ -130,15 +134,20 @@ void Secondary::on_message(const remote::Header& header, std::span<const std::by
 
 Task<> Secondary::serve(std::shared_ptr<Secondary> /*self*/, remote::Header header, Parcel parcel) {
     const uint64_t cost = cost_of(header, parcel.bytes().size());
-    unanswered_bytes_ += cost;
+    uint64_t& owed_bytes = exchange_.route(partner_).owed_bytes;
+    owed_bytes += cost;
     std::vector<std::byte> reply;
     const Status status = co_await perform(header, parcel, reply);
     if (status != Status::ok)
         end(status == Status::no_space || status == Status::space_pending ? Outcome::no_space
                                                                           : Outcome::failed);
     // As with a host: a node that may have been deposed confirms nothing.
-    while (wire_ != nullptr && !exchange_.has_lease()) co_await sleep_for(exchange_.shard, 20 * millisecond);
-    unanswered_bytes_ -= cost;
+    const Nanos deadline = exchange_.shard.now() + lease_patience;
+    while (wire_ != nullptr && !exchange_.has_lease()) {
+        if (exchange_.shard.now() >= deadline) end(Outcome::elsewhere);
+        co_await sleep_for(exchange_.shard, 20 * millisecond);
+    }
+    owed_bytes -= cost;
     if (wire_ != nullptr) send(Kind::reply, header.request.get(), Outcome::ok, reply);
 }
 

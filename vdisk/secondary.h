@@ -42,7 +42,6 @@ private:
     std::vector<uint64_t> sectors_;  // The primary's sizes.
     uint64_t ticket_ = 0;            // Its freeze has been granted with this.
     bool is_asking_ = false;
-    uint64_t unanswered_bytes_ = 0;
     WaitChannel reviewed_;
 };
 

@@ -24,7 +24,8 @@ Session::Session(Exchange& exchange, Wire& wire, uint64_t set, Callback on_end)
       set_(set),
       id_(exchange.new_ticket()),
       on_end_(on_end),
-      timer_(exchange.shard) {}
+      timer_(exchange.shard),
+      copy_timer_(exchange.shard) {}
 
 void Session::end(Outcome outcome) {
     if (is_over()) return;
@@ -40,6 +41,10 @@ void Session::end(Outcome outcome) {
 void Session::finish(Call& call) {
     call.unlink();
     unanswered_bytes_ -= call.bytes;
+    if (call.is_copy) {
+        --copy_calls_;
+        time_copies();
+    }
     if (call.waiter) exchange_.shard.run_queue().sched_async(call.entry, call.waiter);
 }
 
@@ -56,7 +61,18 @@ void Session::transmit(const Request& request, uint64_t id) {
     wire_->send(Wire::Topic::copies, bytes_of(header), request.data);
 }
 
+void Session::time_copies() {
+    copy_timer_.cancel();
+    if (copy_calls_ > 0) copy_timer_.start(copy_patience, [this] { end(Outcome::too_slow); });
+}
+
 void Session::send(Call& call, const Request& request) {
+    begin(call, request);
+    call.is_copy = !is_over();
+    if (call.is_copy && ++copy_calls_ == 1) time_copies();
+}
+
+void Session::begin(Call& call, const Request& request) {
     if (unanswered_bytes_ + request.data.size > remote::max_unanswered_bytes) end(Outcome::too_slow);
     if (is_over()) return;
     call.id = ++last_call_;
@@ -77,7 +93,7 @@ void Session::forward(Call& call, uint32_t member, const BlockIo& io) {
             if (watch.member == member && watch.range.begin < io.end() && io.sector < watch.range.end)
                 watch.written.push_back(request.range);
     }
-    send(call, request);
+    begin(call, request);
     if (is_over()) return;
     call.unlink();
     call.deadline = exchange_.shard.now() + write_patience;
@@ -96,7 +112,7 @@ void Session::check_deadline() {
 Task<bool> Session::ask(Request request, std::vector<std::byte>* reply) {
     while (!is_over() && !exchange_.has_lease()) co_await sleep_for(exchange_.shard, 20 * millisecond);
     Call call;
-    send(call, request);
+    begin(call, request);
     co_await call.answer();
     if (reply != nullptr) *reply = std::move(call.reply);
     co_return !is_over();

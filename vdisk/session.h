@@ -9,6 +9,8 @@ class Session {
 public:
     // The longest that a host's write waits for the other system.
     static constexpr Nanos write_patience = 5 * second;
+    // The longest that a copy goes unanswered, as it holds places that other sets' copies wait for.
+    static constexpr Nanos copy_patience = 60 * second;
 
     struct Call : ListNode {
         auto answer() {
@@ -21,6 +23,7 @@ public:
         uint64_t id = 0;
         Nanos deadline = 0;
         uint32_t bytes = 0;
+        bool is_copy = false;
         Callback waiter;
         WaitEntry entry;
         std::vector<std::byte> reply;
@@ -51,7 +54,7 @@ public:
     remote::Outcome outcome() const { return outcome_; }
     void end(remote::Outcome outcome);
 
-    // After `call.answer()` it has been done, unless the session is over.
+    // For a copy, and for a host. After `call.answer()` it has been done, unless the session is over.
     void send(Call& call, const Request& request);
     void forward(Call& call, uint32_t member, const BlockIo& io);
     // False if the session is over.
@@ -61,8 +64,10 @@ public:
 
 private:
     void transmit(const Request& request, uint64_t id);
+    void begin(Call& call, const Request& request);
     void finish(Call& call);
     void check_deadline();
+    void time_copies();
 
     Exchange& exchange_;
     Wire* wire_;
@@ -75,6 +80,8 @@ private:
     List<Call> writes_;  // Hosts', oldest first.
     uint64_t unanswered_bytes_ = 0;
     Timer timer_;
+    uint32_t copy_calls_ = 0;
+    Timer copy_timer_;
     List<Watch> watches_;
 };
 

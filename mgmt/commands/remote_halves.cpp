@@ -397,7 +397,8 @@ void Half::take_role() {
         if (now != order_.old_role && now != order_.role)
             throw Refusal(Code::wrong_remote_state,
                           "Another command changed the relationship meanwhile; see lsrcrelationship");
-        draft.set_role(order_.key, order_.role, wall_milliseconds());
+        // A new secondary has its own past, which is no instant of the primary's.
+        draft.set_role(order_.key, order_.role, 0);
         draft.edit_replicas(order_.key,
                             [this](Replica& each) { each.running = order_.role != RemoteRole::idle; });
     });

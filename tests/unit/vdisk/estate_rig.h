@@ -151,7 +151,7 @@ struct EstateRig : Steward {
             change([&](Draft& draft) { draft.advance(findings); });
         });
     }
-    bool has_lease() override { return true; }
+    bool has_lease() override { return is_leased; }
     bool is_mdisk_settled(uint64_t /*mdisk*/) override { return true; }
 
     struct Reply {
@@ -172,6 +172,7 @@ struct EstateRig : Steward {
     std::unique_ptr<Estate> estate;
     uint64_t last_serial = 100;
     bool is_managed = true;
+    bool is_leased = true;
     BlockIo asked;
 };
 

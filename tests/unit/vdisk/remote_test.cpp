@@ -166,6 +166,61 @@ TEST_CASE("A secondary that is opened in the middle of an update shows its last 
     CHECK(sites.far.shows(rehearsal, 0, extent, 1));
 }
 
+TEST_CASE("An incremental copy of a secondary in mid-update is whole, and so is its refresh", "[remote]") {
+    Sites sites(5);
+    Site& far = sites.far;
+    const uint64_t backup = far.make(size, {{.pool = 3}});
+    const uint64_t map = ++far.last_serial;
+    far.change([&](Draft& draft) {
+        draft.add_flash(
+            {.serial = map, .source = far.disk, .target = backup, .rate = max_rate, .incremental = true});
+    });
+    for (uint64_t sector = 0; sector < size; sector += extent)
+        REQUIRE(sites.near.host_write(sector, extent, 2) == Status::ok);
+    sites.out().silent_after = sites.out().sent + 2 * extent * sector_bytes;
+    sites.shard.advance(10 * second);
+    REQUIRE(far.used_grains(far.replica().change_vdisk) > 0);
+    far.start(map);
+    far.await(map, FlashPlan::Phase::idle);
+    CHECK(far.shows(backup, 0, extent, 1));
+
+    sites.connect();
+    far.await([&] { return !far.replica().frozen; });
+    far.start(map);
+    far.await(map, FlashPlan::Phase::idle);
+    for (uint64_t sector = 0; sector < size; sector += extent) CHECK(far.shows(backup, sector, extent, 2));
+}
+
+TEST_CASE("A cycle that gets no answers is given up, whatever the cause", "[remote]") {
+    Sites sites(5);
+    for (uint64_t sector = 0; sector < size; sector += extent)
+        REQUIRE(sites.near.host_write(sector, extent, 2) == Status::ok);
+    const uint64_t midway = sites.out().sent + extent * sector_bytes;
+    const bool is_deposed = GENERATE(false, true);
+    if (!is_deposed) sites.out().silent_after = midway;
+    sites.near.await([&] { return sites.out().sent > midway; });
+    sites.far.is_leased = !is_deposed;
+    sites.shard.advance(is_deposed ? 15 * second : 65 * second);
+    CHECK(sites.near.facts().trouble ==
+          remote::describe(is_deposed ? remote::Outcome::elsewhere : remote::Outcome::too_slow));
+}
+
+TEST_CASE("A secondary that keeps stalling costs hosts little of their time", "[remote]") {
+    Sites sites(0);
+    Nanos stalled = 0;
+    const Nanos start = sites.shard.now();
+    while (sites.shard.now() - start < 300 * second) {
+        sites.shard.advance(second);
+        if (!sites.near.facts().is_synchronized) continue;
+        sites.out().silent_after = 0;
+        const Nanos before = sites.shard.now();
+        REQUIRE(sites.near.host_write(0, 8, 3) == Status::ok);
+        stalled += sites.shard.now() - before;
+        sites.out().silent_after = UINT64_MAX;
+    }
+    CHECK((stalled >= 20 * second && stalled <= 45 * second));
+}
+
 TEST_CASE("A full far pool stops the update, and never the image", "[remote]") {
     Sites sites(5);
     sites.far.await([&] { return sites.far.used_extents(2) == 1; });
