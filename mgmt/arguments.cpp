@@ -2,6 +2,7 @@
 #include <cctype>
 
 #include "mgmt/command.h"
+#include "mgmt/options.h"
 #include "mgmt/refusal.h"
 #include "mgmt/text.h"
 
@@ -15,14 +16,6 @@ std::vector<const Option*> options_of(const Command& command) {
     if (command.is_listing())
         for (const Option& option : listing_options()) options.push_back(&option);
     return options;
-}
-
-const Option* match_option(const Command& command, std::string_view word) {
-    if (!word.starts_with('-')) return nullptr;
-    const std::string name = lower_case(trimmed(word.substr(word.starts_with("--") ? 2 : 1)));
-    for (const Option* option : options_of(command))
-        if (option->name == name) return option;
-    return nullptr;
 }
 
 [[noreturn]] void refuse_unknown_option(const Command& command, std::string_view word) {
@@ -65,6 +58,14 @@ std::string checked_value(const Option& option, const std::string& typed) {
 }
 
 }  // namespace
+
+const Option* match_option(const Command& command, std::string_view word) {
+    if (!word.starts_with('-')) return nullptr;
+    const std::string name = lower_case(trimmed(word.substr(word.starts_with("--") ? 2 : 1)));
+    for (const Option* option : options_of(command))
+        if (option->name == name) return option;
+    return nullptr;
+}
 
 bool is_svc_prefix(std::string_view word) {
     const std::string lower = lower_case(word);

@@ -10,7 +10,7 @@ const std::vector<Subject>& command_table() {
         vdisk_commands(),       host_commands(),     host_cluster_commands(), mapping_commands(),
         flashcopy_commands(),   mirror_commands(),   migration_commands(),    partnership_commands(),
         remote_copy_commands(), throttle_commands(), statistics_commands(),   progress_commands(),
-        diagnosis_commands(),
+        diagnosis_commands(),   user_commands(),     security_commands(),
     };
     return table;
 }

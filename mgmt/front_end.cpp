@@ -1,35 +1,15 @@
 #include "mgmt/front_end.h"
 
-#include <ifaddrs.h>
-#include <net/if.h>
-
 #include <algorithm>
 
 #include "core/error.h"
 #include "core/log.h"
 #include "drivers/iscsi/server.h"
 #include "drivers/rdma/context.h"
+#include "mgmt/addresses.h"
 
 namespace svc::mgmt {
 namespace {
-
-// Those at which a host reaches a listener.
-std::vector<SocketAddress> reachable_addresses(const SocketAddress& listener) {
-    if (!listener.is_wildcard()) return {listener};
-    ifaddrs* first = nullptr;
-    if (getifaddrs(&first) != 0) throw Error("cannot list this machine's addresses: {}", errno_text(errno));
-    std::vector<SocketAddress> outer;
-    std::vector<SocketAddress> loopback;
-    for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-        if (each->ifa_addr == nullptr || each->ifa_addr->sa_family != listener.family()) continue;
-        const SocketAddress address = SocketAddress(*each->ifa_addr).with_port(listener.port());
-        const bool link_local = address.host().find('%') != std::string::npos;
-        if ((each->ifa_flags & IFF_UP) == 0 || link_local) continue;
-        ((each->ifa_flags & IFF_LOOPBACK) != 0 ? loopback : outer).push_back(address);
-    }
-    freeifaddrs(first);
-    return outer.empty() ? loopback : outer;
-}
 
 uint32_t place_of(const std::vector<std::string>& places, const rdma::Address& address) {
     return static_cast<uint32_t>(std::ranges::find(places, address.text()) - places.begin());

@@ -1,6 +1,5 @@
 #include "mgmt/settings.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <sched.h>
 #include <toml++/toml.h>
@@ -12,14 +11,13 @@
 
 #include "cache/cache_memory.h"
 #include "core/error.h"
-#include "core/file_descriptor.h"
 #include "drivers/backend/backend.h"
+#include "mgmt/files.h"
 #include "mgmt/group/record.h"
 
 namespace svc::mgmt {
 namespace {
 
-constexpr uint64_t max_file_bytes = 16 * mib;
 constexpr uint64_t min_cache_bytes = 8 * mib;
 constexpr uint64_t max_cache_bytes = 4 * tib;
 constexpr size_t max_cores = 64;
@@ -422,20 +420,6 @@ private:
     std::map<std::string, uint32_t> lines_;          // By key.
 };
 
-std::string read_file(const std::string& path) {
-    const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-    std::string text;
-    std::array<char, 65536> block{};
-    for (ssize_t count = 1; count != 0;) {
-        count = file ? ::read(file.get(), block.data(), block.size()) : -1;
-        if (count < 0) throw Error("cannot read {}: {}", path, errno_text(errno));
-        text.append(block.data(), static_cast<size_t>(count));
-        if (text.size() > max_file_bytes)
-            throw Error("{} is over {} MiB, too large for a configuration file", path, max_file_bytes / mib);
-    }
-    return text;
-}
-
 std::string cluster_summary(const Settings& settings) {
     const EtcdSettings& etcd = settings.etcd;
     std::string text;
@@ -459,7 +443,9 @@ Settings parse_settings(std::string_view text, const std::string& path) {
     }
 }
 
-Settings read_settings(const std::string& path) { return parse_settings(read_file(path), path); }
+Settings read_settings(const std::string& path) {
+    return parse_settings(read_small_file(path, "a configuration file"), path);
+}
 
 std::string settings_summary(const Settings& settings) {
     std::string text =

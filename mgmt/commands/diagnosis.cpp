@@ -91,7 +91,7 @@ Subject diagnosis_commands() {
                  lseventlog},
                 {"cheventlog",
                  "Mark an alert as fixed.",
-                 Role::administrator,
+                 Role::service,
                  {{"fix", "SEQUENCE_NUMBER", "The alert.", Need::required}},
                  {},
                  cheventlog,

@@ -309,7 +309,7 @@ Subject mdisk_commands() {
              lsmdiskpath},
             {"detectmdisk",
              "Look for new disks and paths. Unmanaged mdisks that are gone are forgotten.",
-             Role::administrator,
+             Role::service,
              {},
              {},
              detectmdisk},

@@ -277,7 +277,7 @@ Subject node_commands() {
     subject.commands.push_back(
         {"stopsystem",
          "Stop one node, or all of them. A node hands its vdisks to its partner first, as at SIGTERM.",
-         Role::administrator,
+         Role::service,
          {{"node", "NODE", "Only this one."}, {"force", "", "Even if vdisks go offline."}},
          {},
          stopsystem,
@@ -287,7 +287,7 @@ Subject node_commands() {
          "Remove a node from the cluster, and free its place for a replacement. One that is running is "
          "stopped "
          "first.",
-         Role::administrator,
+         Role::service,
          {{"force", "",
            "Even if vdisks go offline, or its cache has the only copy of their latest writes. Switch a node "
            "that does not answer off first."}},

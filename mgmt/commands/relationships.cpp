@@ -312,7 +312,7 @@ Subject remote_copy_commands() {
           mkrcrelationship},
          {"chrcrelationship",
           "Change a relationship. Its type changes only while it is stopped.",
-          Role::administrator,
+          Role::copy_operator,
           {new_name,
            group,
            {"noconsistgrp", "", "It leaves its group, and goes on by itself."},
@@ -343,7 +343,7 @@ Subject remote_copy_commands() {
          {"chrcconsistgrp",
           "Change a consistency group and its relationships. An empty one takes the type of the first to "
           "join.",
-          Role::administrator,
+          Role::copy_operator,
           {new_name, metro, global, cycling, period},
           {"GROUP"},
           chrcconsistgrp},

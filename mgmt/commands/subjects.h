@@ -23,6 +23,8 @@ Subject throttle_commands();
 Subject statistics_commands();
 Subject progress_commands();
 Subject diagnosis_commands();
+Subject user_commands();
+Subject security_commands();
 
 inline std::string io_group_name(uint32_t io_group) { return "io_grp" + std::to_string(io_group); }
 

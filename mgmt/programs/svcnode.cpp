@@ -14,6 +14,7 @@
 #include "core/log.h"
 #include "mgmt/command.h"
 #include "mgmt/node.h"
+#include "mgmt/rest/service.h"
 
 namespace svc::mgmt {
 namespace {
@@ -112,8 +113,10 @@ private:
 
     void live() {
         std::optional<ControlServer> control;
+        std::optional<rest::Service> https;
         try {
             node_.start();
+            if (settings_.rest) https.emplace(node_, settings_);
             control.emplace(node_.control_socket(), [this](const auto& words, const Caller& caller) {
                 return node_.execute(words, caller);
             });
@@ -133,6 +136,7 @@ private:
                 std::this_thread::sleep_for(command_grace);
                 report(Outcome::dirty);
             }).detach();
+        https.reset();
         control.reset();
         report(node_.quiesce() ? Outcome::drained : Outcome::dirty);
     }

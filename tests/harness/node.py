@@ -36,6 +36,7 @@ class Node:
 
     Each entry of `transports` ("iscsi", "iser", "srp") gets a free port on `address`. `paths` are back-end
     paths beside the `mdisks` files. `wrapper` is a command that execs the node, such as prlimit.
+    `rest` is "ADDRESS:PORT" for HTTPS, or an address that is to get a free port.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Node:
         paths: Sequence[str] = (),
         wrapper: Sequence[str] = (),
         scratch: Path | None = None,
+        rest: str = "",
     ) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="svcnode-", dir=scratch))
         self.memory_dir = Path(tempfile.mkdtemp(prefix="svcnode-", dir="/dev/shm"))
@@ -74,6 +76,8 @@ class Node:
             "listen": listen,
             "backend": {"paths": [str(self.directory / "*.img"), *paths]},
         }
+        if rest:
+            self.config["listen"]["rest"] = rest if ":" in rest else f"{rest}:{free_port()}"
         if cores := os.environ.get("SVC_CORES"):
             self.config["cores"] = [int(core) for core in cores.split(",")]
 
