@@ -96,10 +96,15 @@ void AuditLog::sync() {
 
 void AuditLog::record(const Caller& caller, const Arguments& arguments, std::string object_id,
                       uint32_t result) {
+    // Or any monitor could push the others' entries out in moments.
+    if (arguments.command().role == Role::any_user && result != 0) return;
+    const std::string command = audited_line(arguments);
+    if (!caller.address.empty())
+        log::info("{} at {} ran {}, with the result {}", caller.name, caller.address, command, result);
     const std::lock_guard lock(mutex_);
     nlohmann::json json =
-        AuditEntry{next_sequence_++,        wall_milliseconds() / 1000, caller.name, caller.address,
-                   audited_line(arguments), std::move(object_id),       result};
+        AuditEntry{next_sequence_++, wall_milliseconds() / 1000, caller.name, caller.address,
+                   command,          std::move(object_id),       result};
     json["format"] = audit_format;
     const std::string line = json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
     try {

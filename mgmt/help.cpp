@@ -75,6 +75,12 @@ std::string option_table(const std::vector<Option>& options) {
     return text;
 }
 
+std::string role_sentence(const Command& command) {
+    if (command.role == Role::monitor) return "Read-only.\n";
+    if (command.role == Role::local) return "Only on the control socket.\n";
+    return fmt::format("Role: {}.\n", role_name(command.role));
+}
+
 std::string code_table() {
     constexpr auto meanings = std::to_array<std::pair<Code, std::string_view>>({
         {Code::object_missing, "The command needs an object."},
@@ -168,9 +174,9 @@ Every `ls` command also takes:
     for (const Subject& subject : command_table()) {
         page += fmt::format("\n## {}\n", subject.title);
         for (const Command& command : subject.commands)
-            page += fmt::format("\n### {}\n\n```\n{}\n```\n\n{}{}{}", command.name, usage_line(command),
-                                wrapped(command.help, 0), command.role == Role::monitor ? "Read-only.\n" : "",
-                                option_table(command.options));
+            page +=
+                fmt::format("\n### {}\n\n```\n{}\n```\n\n{}{}{}", command.name, usage_line(command),
+                            wrapped(command.help, 0), role_sentence(command), option_table(command.options));
     }
     return page + "\n## Refusals\n\n" + code_table();
 }

@@ -52,6 +52,7 @@ _FUNCTIONS: list[Callable[[Plan], list[Row]]] = [
     copy_cases.background_copies,
     size_cases.footprint,
     size_cases.many_vdisks,
+    size_cases.rest_listing,
     size_cases.many_hosts,
     size_cases.recovery,
     path_cases.unequal_cables,

@@ -19,6 +19,7 @@ from bench.node_cases import CACHE_MIB, ON_CPU_0, RAM, cpu_seconds, memory_mib
 from bench.report import Row, Target
 from harness.array_rig import Rig
 from harness.node import Node
+from harness.rest import superuser
 from harness.system import KIB, MIB, CommandError
 
 MAX_VDISKS = 10_000
@@ -64,8 +65,8 @@ def _add_vdisk(node: Node, number: int, host: int) -> float:
     return (time.perf_counter() - start) * 1e3
 
 
-def _roomy_node(cache_mib: int = 64) -> Node:
-    return Node(cache_mib=cache_mib, mdisks=4, mdisk_mib=48 * 1024, scratch=RAM)
+def _roomy_node(cache_mib: int = 64, rest: str = "") -> Node:
+    return Node(cache_mib=cache_mib, mdisks=4, mdisk_mib=48 * 1024, scratch=RAM, rest=rest)
 
 
 def many_vdisks(plan: Plan) -> list[Row]:
@@ -117,6 +118,31 @@ def many_vdisks(plan: Plan) -> list[Row]:
         Row("the host's longest wait, ms", [max(busy)], {"no commands": [max(quiet)]}, Target(most=50)),
         Row("idle with 10,000, % of a core", [idle], target=Target(most=2)),
         Row("from a start with 10,000 until a host reads, s", [restart]),
+    ]
+
+
+def rest_listing(plan: Plan) -> list[Row]:
+    """Listing 10,000 vdisks by REST, from the TLS handshake to the last byte."""
+    with _roomy_node(rest="127.0.0.1") as node:
+        node.start()
+        node.provision(mib=16)
+        plan.progress.say("making the vdisks")
+        for _ in range(MAX_VDISKS - 1):
+            _ask(node, "mkvdisk -mdiskgrp pool0 -size 16")
+        rest = superuser(node)
+
+        def measure() -> dict[str, float]:
+            start = time.perf_counter()
+            answer = rest.try_call("lsvdisk")
+            seconds = time.perf_counter() - start
+            if answer.status != 200 or len(answer.json) != MAX_VDISKS:
+                raise CommandError(f"lsvdisk did not list {MAX_VDISKS} vdisks: {answer.body[:200]!r}")
+            return {"seconds": seconds, "size": len(answer.body) / MIB}
+
+        samples = plan.alternate("listing", measure)
+    return [
+        Row("lsvdisk of 10,000, s", samples["seconds"], target=Target(most=1)),
+        Row("its answer, MiB", samples["size"]),
     ]
 
 
