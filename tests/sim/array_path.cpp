@@ -28,7 +28,7 @@ Outcome take_attention(Login& login) {
 }
 
 template <class Visit>
-void for_each_sector(const Command& command, Visit visit) {
+void for_each_sector_of(const Command& command, Visit visit) {
     for (const iovec& segment : std::span(command.segments).first(command.segment_count))
         for (size_t at = 0; at < segment.iov_len; at += sector_bytes)
             visit(static_cast<std::byte*>(segment.iov_base) + at);
@@ -247,8 +247,8 @@ void ArrayPath::submit(Command& command) {
                                             command.sectors, process_.configuration, now()});
     if (command.kind == Command::Kind::write) {
         transfer->words.reserve(command.sectors);
-        for_each_sector(command,
-                        [&](const std::byte* data) { transfer->words.push_back(Medium::encode(data)); });
+        for_each_sector_of(command,
+                           [&](const std::byte* data) { transfer->words.push_back(Medium::encode(data)); });
     }
     if (command.changes_disk() && cable_.state == Cable::State::stalled) array_.on_write_held(process_.node);
     cross([this, transfer] { arrive(transfer); }, true);
