@@ -30,6 +30,11 @@ struct FrameHeader {
 };
 static_assert(sizeof(FrameHeader) == 12);
 
+void set_patience(int socket, timeval patience) {
+    for (const int direction : {SO_RCVTIMEO, SO_SNDTIMEO})
+        ::setsockopt(socket, SOL_SOCKET, direction, &patience, sizeof patience);
+}
+
 bool send_all(int socket, std::string_view bytes) {
     while (!bytes.empty()) {
         const ssize_t sent = ::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL);
@@ -122,8 +127,10 @@ Answer unpacked(Answer frame) {
 
 }  // namespace
 
-Answer ask_node(const std::string& socket_path, const std::vector<std::string>& words) {
+Answer ask_node(const std::string& socket_path, const std::vector<std::string>& words,
+                unsigned patience_seconds) {
     const FileDescriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    set_patience(socket.get(), {.tv_sec = patience_seconds});
     if (!attach(::connect, socket.get(), socket_path)) {
         const int cause = errno;
         throw Error("cannot reach a node at {}: {}; {}", socket_path, errno_text(cause),
@@ -134,7 +141,11 @@ Answer ask_node(const std::string& socket_path, const std::vector<std::string>& 
     Answer request;
     for (const std::string& word : words) request.text += word + '\0';
     send_frame(socket.get(), request);
+    errno = 0;
     if (auto frame = receive_frame(socket.get(), UINT32_MAX)) return unpacked(std::move(*frame));
+    if (errno == EAGAIN)
+        throw Error("the node at {} has not answered in {} s; see whether svcnode is frozen", socket_path,
+                    patience_seconds);
     throw Error("the node stopped before it answered; once it is back, see whether the command took effect");
 }
 
@@ -172,8 +183,7 @@ void ControlServer::accept_clients() {
                        {true, fmt::format("the node has {} clients already; try again", max_clients)});
             continue;
         }
-        for (const int direction : {SO_RCVTIMEO, SO_SNDTIMEO})
-            ::setsockopt(socket.get(), SOL_SOCKET, direction, &client_patience, sizeof client_patience);
+        set_patience(socket.get(), client_patience);
         Client& client = clients_.emplace_back();
         client.socket = std::move(socket);
         try {

@@ -19,8 +19,9 @@ struct Answer {
     std::string work;  // With -wait: what to follow, as lsprogress -work takes it.
 };
 
-// Throws Error if no node answers.
-Answer ask_node(const std::string& socket_path, const std::vector<std::string>& words);
+// Throws Error if no node answers. With no patience given, it waits for as long as the command takes.
+Answer ask_node(const std::string& socket_path, const std::vector<std::string>& words,
+                unsigned patience_seconds = 0);
 
 // Gives each client a thread, so that none waits for a slow one. Only the socket's owner can connect.
 class ControlServer {

@@ -7,8 +7,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "drivers/backend/events.h"
-#include "mgmt/events.h"
+#include "mgmt/health/remedies.h"
 
 namespace svc::mgmt {
 namespace {
@@ -23,11 +22,6 @@ std::string description_of(const EventKind& kind, std::string detail) {
     return detail.empty() ? kind.summary : fmt::format("{}: {}", kind.summary, detail);
 }
 
-// These tell of data that is gone. No later run would find that out again.
-bool outlasts_restart(const Event& event) {
-    return event.id == cache_lost.id || event.id == backend::events::disk_error.id;
-}
-
 }  // namespace
 
 std::string_view type_name(EventObject::Type type) {
@@ -37,8 +31,11 @@ std::string_view type_name(EventObject::Type type) {
 
 EventLog::EventLog(Store& store) : store_(store) {
     for (Event& event : load_all<Event>(store)) {
-        event.expired = event.alert && !event.fixed && !outlasts_restart(event);
-        if (event.unfixed()) unfixed_[{event.object.serial, event.id}] = event.serial;
+        event.expired = event.alert && !event.fixed && !remedy_for(event.id).is(Remedy::lasting);
+        if (event.unfixed())
+            unfixed_[{event.object.serial, event.id}] = event.serial;
+        else
+            settled_.insert(event.serial);
         next_sequence_ = event.serial + 1;
         events_.emplace(event.serial, std::move(event));
     }
@@ -90,42 +87,64 @@ void EventLog::raise(const EventKind& kind, EventObject object, std::string deta
 }
 
 void EventLog::add(Event event) {
-    if (events_.size() >= capacity) {
-        // No flood of messages may push out an alert that nobody has dealt with.
-        auto victim = std::find_if(events_.begin(), events_.end(),
-                                   [](const auto& entry) { return !entry.second.unfixed(); });
-        if (victim == events_.end()) victim = events_.begin();
-        if (victim->second.unfixed()) mark_fixed(victim->second);
-        unstored_.insert(victim->first);
-        events_.erase(victim);
+    const uint64_t sequence = event.serial = next_sequence_++;
+    const Key key{event.object.serial, event.id};
+    if (event.alert) {
+        unfixed_[key] = sequence;
+        silenced_.erase(key);
     }
-    event.serial = next_sequence_++;
-    if (event.alert) unfixed_[{event.object.serial, event.id}] = event.serial;
-    unstored_.insert(event.serial);
-    events_.emplace(event.serial, std::move(event));
+    unstored_.insert(sequence);
+    if (!events_.emplace(sequence, std::move(event)).first->second.alert) settle(sequence);
 }
 
+// No flood may push out an alert that nobody has dealt with.
+void EventLog::settle(uint64_t sequence) {
+    settled_.insert(sequence);
+    if (settled_.size() <= capacity) return;
+    const uint64_t oldest = settled_.extract(settled_.begin()).value();
+    unstored_.insert(oldest);
+    events_.erase(oldest);
+}
+
+// The event may be gone afterwards.
 void EventLog::mark_fixed(Event& event) {
     unfixed_.erase({event.object.serial, event.id});
     event.fixed = true;
     unstored_.insert(event.serial);
+    settle(event.serial);
     changed_.notify_one();
+}
+
+void EventLog::end_alert(const Key& key) {
+    silenced_.erase(key);
+    const auto found = unfixed_.find(key);
+    if (found == unfixed_.end()) return;
+    Event& event = events_.at(found->second);
+    log::info("{} {}: fixed: {}", event.object_type, event.object.name,
+              event.description.substr(0, event.description.find(": ")));
+    mark_fixed(event);
 }
 
 void EventLog::clear(const EventKind& kind, EventObject object) {
     const std::lock_guard lock(mutex_);
-    const auto found = unfixed_.find({object.serial, kind.id});
-    if (found == unfixed_.end()) return;
-    Event& event = events_.at(found->second);
-    log::info("{} {}: fixed: {}", event.object_type, event.object.name, kind.summary);
-    mark_fixed(event);
+    end_alert({object.serial, kind.id});
+}
+
+void EventLog::resolve(const Event& alert) {
+    const Key key{alert.object.serial, alert.id};
+    const std::lock_guard lock(mutex_);
+    if (const auto found = unfixed_.find(key); found != unfixed_.end())
+        if (found->second != alert.serial || events_.at(found->second).count != alert.count) return;
+    end_alert(key);
 }
 
 bool EventLog::fix(uint64_t sequence) {
     const std::lock_guard lock(mutex_);
     const auto found = events_.find(sequence);
     if (found == events_.end() || !found->second.unfixed()) return false;
-    mark_fixed(found->second);
+    Event& event = found->second;
+    if (!remedy_for(event.id).is(Remedy::dismissible)) silenced_[{event.object.serial, event.id}] = event;
+    mark_fixed(event);
     return true;
 }
 
@@ -137,6 +156,7 @@ void EventLog::name_object(const Object& object) {
 void EventLog::forget_object(uint64_t serial) {
     const std::lock_guard lock(mutex_);
     objects_.erase(serial);
+    silenced_.erase(silenced_.lower_bound({serial, 0}), silenced_.lower_bound({serial + 1, 0}));
     auto entry = unfixed_.lower_bound({serial, 0});
     while (entry != unfixed_.end() && entry->first.first == serial) mark_fixed(events_.at((entry++)->second));
 }
@@ -147,6 +167,19 @@ std::vector<Event> EventLog::oldest_first() const {
     events.reserve(events_.size());
     for (const auto& [sequence, event] : events_) events.push_back(event);
     return events;
+}
+
+std::vector<Event> EventLog::standing(uint64_t from) const {
+    std::vector<Event> alerts;
+    {
+        const std::lock_guard lock(mutex_);
+        for (const auto& [key, sequence] : unfixed_)
+            if (sequence >= from) alerts.push_back(events_.at(sequence));
+        for (const auto& [key, alert] : silenced_)
+            if (alert.serial >= from) alerts.push_back(alert);
+    }
+    std::ranges::sort(alerts, {}, &Event::serial);
+    return alerts;
 }
 
 void EventLog::flush() {

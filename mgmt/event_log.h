@@ -17,6 +17,7 @@ namespace svc::mgmt {
 
 class EventLog final : public EventSink {
 public:
+    // Unfixed alerts come on top. There is at most one for each object and kind.
     static constexpr size_t capacity = 8192;
 
     // The alerts of an earlier run expire, but for those of lost data: what is still wrong is raised again.
@@ -32,6 +33,11 @@ public:
     void forget_object(uint64_t serial);
 
     std::vector<Event> oldest_first() const;
+    // The alerts whose cause is not known to be gone, from that sequence number on: the unfixed ones, and
+    // those that were marked fixed though only mending can end them.
+    std::vector<Event> standing(uint64_t from = 0) const;
+    // Clears one of those, unless it has been raised again since.
+    void resolve(const Event& alert);
     // False unless that is an unfixed alert.
     bool fix(uint64_t sequence);
     // Stores all that was raised so far. It blocks, so no shard calls it.
@@ -43,6 +49,8 @@ private:
     Event* repeated_by(const Event& event);
     void add(Event event);
     void mark_fixed(Event& event);
+    void settle(uint64_t sequence);
+    void end_alert(const Key& key);
     void store_changes();
 
     Store& store_;
@@ -51,6 +59,8 @@ private:
     std::condition_variable changed_;
     std::map<uint64_t, Event> events_;  // By sequence number.
     std::map<Key, uint64_t> unfixed_;
+    std::map<Key, Event> silenced_;  // Marked fixed, while their cause holds.
+    std::set<uint64_t> settled_;     // The sequence numbers of all but the unfixed alerts.
     std::unordered_map<uint64_t, Object> objects_;
     std::set<uint64_t> unstored_;
     uint64_t next_sequence_ = 1;

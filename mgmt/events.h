@@ -23,5 +23,9 @@ inline constexpr EventKind node_late{1013, false, "A node has not confirmed a ch
 inline constexpr EventKind cache_set_aside{1014, false, "A damaged or outdated cache was set aside"};
 inline constexpr EventKind thin_warning{1020, true, "A thin copy has reached its warning level"};
 inline constexpr EventKind pool_warning{1021, true, "The pool has reached its warning level"};
+inline constexpr EventKind node_offline{1030, true, "The node is offline"};
+// Only `health` tells of these two.
+inline constexpr EventKind node_silent{1031, true, "The node cannot be asked, so its problems are missing"};
+inline constexpr EventKind vdisk_offline{1032, true, "A vdisk that is mapped to a host is offline"};
 
 }  // namespace svc::mgmt

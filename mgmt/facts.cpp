@@ -25,6 +25,24 @@ std::map<uint64_t, VdiskFacts> facts_of_all(Job& job) {
     return served(job.survey(job.nodes(), {Question::Topic::vdisks}));
 }
 
+std::map<uint64_t, VdiskFacts> own_facts(Job& job, uint64_t only) {
+    return by_vdisk({job.ask(job.node_id(), {Question::Topic::vdisks, only}, {})}, &Report::vdisks);
+}
+
+std::set<uint32_t> drained_among(Job& job, std::set<uint32_t> groups) {
+    if (job.cluster() == nullptr || !job.cluster()->fault().empty()) return {};
+    try {
+        job.unlocked([&] {
+            std::erase_if(groups, [&](uint32_t io_group) {
+                return !job.cluster()->read_record(io_group).record.drained;
+            });
+        });
+    } catch (const Error&) {
+        groups.clear();
+    }
+    return groups;
+}
+
 vdisk::CopyFacts copy_facts(const VdiskFacts& facts, const vdisk::CopyPlan& copy) {
     const auto& copies = facts.layers.copies;
     if (const auto found = std::ranges::find(copies, copy.id, &vdisk::CopyFacts::id); found != copies.end())

@@ -6,6 +6,8 @@
 #include "mgmt/audit_log.h"
 #include "mgmt/events.h"
 #include "mgmt/group_custodian.h"
+#include "mgmt/health/inspector.h"
+#include "mgmt/health/problems.h"
 #include "mgmt/job.h"
 #include "mgmt/loss.h"
 #include "mgmt/meter_reader.h"
@@ -192,6 +194,13 @@ Report Node::answer(const Question& question) {
         return {.node = id_, .readings = meters_->readings(question), .taken = SystemClock().now()};
     if (question.topic == Question::Topic::samples) return {.node = id_, .samples = meters_->samples()};
     Report report = reporter_->answer(question);
+    if (question.topic == Question::Topic::alerts)
+        add_alerts(report, question.from, events_, shards_.reactor(), storage_->backend());
+    if (question.topic == Question::Topic::cache && group_ != nullptr)
+        shards_.reactor().call([&] {
+            report.cache.copied_pages = homes_.front().volumes.cache().mirror().held_frames();
+            report.cache.is_mirrored = group_->member().paired();
+        });
     if (question.topic == Question::Topic::standing && group_ != nullptr)
         shards_.reactor().call(
             [&] { report.online = group_->member().standing() == group::Standing::online; });
@@ -204,6 +213,7 @@ void Node::stop_workers() {
         plan_keeper_.stop();  // A single node's last writes may yet need space.
     }
     if (partners_) partners_->stop_calls();
+    if (inspector_) inspector_->stop();
     housekeeper_.stop();
     errand_runner_.stop();
     follower_.stop();

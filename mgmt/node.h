@@ -31,6 +31,7 @@ namespace svc::mgmt {
 class Arguments;
 class AuditLog;
 class GroupCustodian;
+class Inspector;
 class Job;
 class MeterReader;
 class Partners;
@@ -188,6 +189,7 @@ private:
     std::unique_ptr<Reconciler> reconciler_;
     std::unique_ptr<Reporter> reporter_;
     std::unique_ptr<MeterReader> meters_;
+    std::unique_ptr<Inspector> inspector_;
     bool recovered_ = false;  // Until then, the cache's memory may hold writes that no drain would see.
     Pending leaving_;         // A step that was given up may still end.
     std::atomic<bool> cache_is_spare_ = false;  // The group has gone on without it.

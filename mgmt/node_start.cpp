@@ -8,6 +8,7 @@
 #include "mgmt/commands/mdisks.h"
 #include "mgmt/events.h"
 #include "mgmt/group_custodian.h"
+#include "mgmt/health/inspector.h"
 #include "mgmt/loss.h"
 #include "mgmt/meter_reader.h"
 #include "mgmt/node.h"
@@ -70,6 +71,7 @@ void Node::start() {
     events_.raise(node_started, {}, "svcnode " SVC_VERSION);
     housekeeper_.start();
     plan_keeper_.start();
+    inspector_ = std::make_unique<Inspector>([this](const auto& work) { with_job(work); });
     if (!cluster_) return;
     follower_
         .start();  // It tells the link where the partner is, so no page arrives before the floor is stored.

@@ -16,18 +16,9 @@ std::string shown(const Field& field, const Format& format) {
     return format.bytes && field.bytes ? std::to_string(*field.bytes) : field.value;
 }
 
-// Some values are a peer's words, which must not forge a line or steer a terminal.
-std::string shown_on_one_line(const Field& field, const Format& format) {
-    std::string value = shown(field, format);
-    std::replace_if(
-        value.begin(), value.end(), [](unsigned char letter) { return letter < 0x20 || letter == 0x7f; },
-        ' ');
-    return value;
-}
-
 // So that a line splits into as many fields as the header, whatever a path or a description holds.
 std::string cell_of(const Field& field, const Format& format) {
-    std::string value = shown_on_one_line(field, format);
+    std::string value = on_one_line(shown(field, format));
     if (!format.delimiter) return value;
     std::string cell;
     for (const char letter : value) {
@@ -92,7 +83,7 @@ std::string render_details(const Row& row, const Format& format) {
     std::string text;
     for (const Field& field : row.fields) {
         if (format.headings) text += std::string(field.name) + format.delimiter.value_or(" ");
-        text += shown_on_one_line(field, format) + "\n";
+        text += on_one_line(shown(field, format)) + "\n";
     }
     for (const Row& member : row.group) text += render_details(member, format);
     return text;

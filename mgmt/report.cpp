@@ -1,5 +1,6 @@
 #include "mgmt/report.h"
 
+#include "cache/cache.h"
 #include "cache/volume.h"
 #include "mgmt/replication.h"
 #include "mgmt/shards.h"
@@ -120,6 +121,15 @@ Report Reporter::answer(const Question& question) const {
             break;
         case Question::Topic::mdisk:
             reactor.call([&] { report.online = storage_.backend().device(question.subject).online(); });
+            break;
+        case Question::Topic::cache:
+            for (Home& home : homes_)
+                home.reactor.call([&] {
+                    const cache::Cache& cache = home.volumes.cache();
+                    report.cache.pages += cache.total_pages();
+                    report.cache.free_pages += cache.free_pages();
+                    report.cache.dirty_pages += cache.dirty_pages();
+                });
             break;
         default: break;  // The node's own business.
     }

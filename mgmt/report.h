@@ -7,6 +7,7 @@
 
 #include "mgmt/home.h"
 #include "mgmt/readings.h"
+#include "mgmt/records.h"
 #include "vdisk/findings.h"
 #include "vdisk/replicator.h"
 
@@ -28,11 +29,13 @@ struct Question {
         stop,
         meters,
         samples,
+        alerts,
+        cache,
     };
 
     Topic topic = Topic::vdisks;
     uint64_t subject = 0;  // A serial; or 0, for all the vdisks of the node's group.
-    uint64_t from = 0;     // The lowest serial that is wanted of a list of meters or vdisks.
+    uint64_t from = 0;     // The lowest serial that is wanted of a list of meters, vdisks or alerts.
     uint8_t metered = 0;   // The kinds of object whose meters are wanted.
 };
 
@@ -59,6 +62,15 @@ struct VdiskReservations {
     scsi::ReservationView view;
 };
 
+// Each node exports its own, so these do not go between nodes.
+struct CacheFacts {
+    uint64_t pages = 0;
+    uint64_t free_pages = 0;
+    uint64_t dirty_pages = 0;
+    uint64_t copied_pages = 0;  // The partner's dirty ones.
+    bool is_mirrored = false;
+};
+
 // Only what was asked for is filled in.
 struct Report {
     uint32_t node = 0;
@@ -67,6 +79,10 @@ struct Report {
     std::vector<Reading> readings;
     Nanos taken = 0;  // When those were, on the node's clock.
     std::vector<Sample> samples;
+    std::vector<Event> alerts;
+    uint64_t next_alert = 0;                // Where to go on from, if there are more.
+    std::vector<uint64_t> pathless_mdisks;  // Among those that the alerts are about.
+    CacheFacts cache;
     std::vector<scsi::HostPort> logins;
     std::vector<scsi::Candidate> candidates;  // Their `last_seen` is the time since.
     bool online = false;                      // The node, or the mdisk.

@@ -9,6 +9,7 @@ namespace archive {
 void describe(Archive& field, scsi::HostPort& port);
 void describe(Archive& field, Reading& reading);
 void describe(Archive& field, Sample& sample);
+void describe(Archive& field, Event& event);
 
 void describe(Archive& field, Question& question) {
     field("topic", question.topic)("subject", question.subject).optional("from", question.from);
@@ -60,6 +61,8 @@ void describe(Archive& field, Report& report) {
     field.optional("readings", report.readings)
         .optional("taken", report.taken)
         .optional("samples", report.samples);
+    field.sparse("alerts", report.alerts).sparse("next_alert", report.next_alert);
+    field.sparse("pathless_mdisks", report.pathless_mdisks);
 }
 
 }  // namespace archive

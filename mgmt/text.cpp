@@ -162,6 +162,12 @@ std::string suggestion(std::string_view typed, const std::vector<std::string>& k
     return best.empty() ? "" : fmt::format("; did you mean {}?", best);
 }
 
+std::string on_one_line(std::string text) {
+    std::replace_if(
+        text.begin(), text.end(), [](unsigned char letter) { return letter < 0x20 || letter == 0x7f; }, ' ');
+    return text;
+}
+
 std::string shell_quoted(std::string_view text) {
     if (!text.empty() && is_made_of(text, "_-./:,=@")) return std::string(text);
     std::string quoted = "'";

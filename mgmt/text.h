@@ -48,6 +48,9 @@ inline constexpr std::string_view iscsi_name_rule =
 // "; did you mean X?" if one of `known` is near enough to `typed`, or else nothing.
 std::string suggestion(std::string_view typed, const std::vector<std::string>& known);
 
+// Some text is a peer's words, which must not forge a line or steer a terminal.
+std::string on_one_line(std::string text);
+
 // One word to a POSIX shell, whatever it holds.
 std::string shell_quoted(std::string_view text);
 

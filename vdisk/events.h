@@ -13,6 +13,7 @@ inline constexpr EventKind thin_full{3004, true, "A write to a thin vdisk found 
 inline constexpr EventKind copy_stale{3005, true, "A copy of a vdisk missed a write, and is out of sync"};
 inline constexpr EventKind flashcopy_stopped{3006, true, "A FlashCopy onto a vdisk stopped"};
 inline constexpr EventKind copying_blocked{3007, true, "A background copy cannot go on"};
+inline constexpr EventKind move_abandoned{3008, false, "A move of extents was given up"};
 
 inline constexpr EventKind remote_interrupted{3010, true, "A vdisk's remote copy is interrupted"};
 inline constexpr EventKind remote_late{3011, true, "A vdisk's remote copy is older than twice its period"};

@@ -71,7 +71,7 @@ Task<Nanos> Relocator::step(Pace pace) {
     if (status == Status::ok) status = co_await perform(to_, moved(access.as_copy()));
     if (status == Status::medium_error) {
         has_given_up_ = true;
-        grounds_.raise(copying_blocked, vdisk_,
+        grounds_.raise(move_abandoned, vdisk_,
                        "an mdisk has a bad sector, so its extents stay; write over that, or migrate the "
                        "vdisk to another pool");
         co_return until_stirred;

@@ -145,6 +145,11 @@ void Multipath::set_owned(bool owned, bool used_before) {
     in_doubt_ = NodeSet().set(host_.keys.self(), unsettled_);
     if (!owned && std::exchange(reported_offline_, false))
         shard_.events().clear(events::mdisk_offline, object());
+    if (!owned) return shard_.events().clear(events::path_down, object());
+    for (const Route* route : routes_)
+        if (route->down())
+            shard_.events().raise(events::path_down, object(),
+                                  fmt::format("path {} is failed: {}", route->name(), route->last_error()));
 }
 
 void Multipath::add_route(Route& route) {

@@ -4,6 +4,8 @@
 #include "core/error.h"
 #include "drivers/backend/fingerprint.h"
 
+#include "drivers/backend/events.h"
+
 namespace svc::backend {
 namespace {
 
@@ -262,7 +264,21 @@ void Registry::drop_vanished_routes(bool even_of_mdisks) {
     std::erase_if(removed_mdisks_, [](const auto& removed) { return removed->idle(); });
 }
 
+// Such a path is in no mdisk's list, so a cable that was cut before the start would go unnoticed.
+void Registry::report_unopened_paths() {
+    const Route* first = nullptr;
+    size_t count = 0;
+    for (const auto& [name, route] : routes_)
+        if (!route->home() && route->down() && count++ == 0) first = route.get();
+    if (std::exchange(unopened_paths_, count) == count) return;
+    if (first == nullptr) return shard.events().clear(events::path_unopened, {});
+    shard.events().raise(events::path_unopened, {},
+                         fmt::format("{}: {}{}", first->name(), first->last_error(),
+                                     count > 1 ? fmt::format("; and {} more", count - 1) : ""));
+}
+
 void Registry::look_for_absent_mdisks() {
+    report_unopened_paths();
     const auto lacks_paths = [](const auto& entry) {
         const Multipath& multipath = entry.second->multipath;
         return !multipath.has_active_route() || std::ranges::any_of(multipath.routes(), &Route::down);

@@ -95,6 +95,7 @@ private:
     void drop_vanished_routes(bool even_of_mdisks);
     void retire(std::string name);
     void look_for_absent_mdisks();
+    void report_unopened_paths();
     void apply_fences(Multipath& multipath);
     void look_again_soon();
     void look_again();
@@ -129,6 +130,7 @@ private:
     std::vector<std::weak_ptr<Route>> retired_routes_;
     Handover handover_;
     Timer scan_timer_;
+    size_t unopened_paths_ = 0;  // As last reported.
     Timer news_timer_;
     uint32_t scans_ = 0;  // Under way.
     bool scanned_ = false;

@@ -223,7 +223,8 @@ void Route::on_answer(Command& command) {
     for (LoadMeter* link : link_meters_) link->finish(now, command.cost(), outcome.ok());
     ++commands_;
     if (outcome.ok()) {
-        bytes_ += command.data_bytes();
+        if (command.has_data())
+            (command.changes_disk() ? writes_ : reads_).add(command.data_bytes(), now - command.sent);
         latency_ += (now - command.sent - latency_) / (latency_ == 0 ? 1 : 8);
     } else if (!outcome.is(Severity::lapsed)) {
         ++errors_;
@@ -283,8 +284,17 @@ bool Route::wants_trial() const {
 }
 
 PathStatus Route::status() const {
-    return {name_,   describe(shown_), describe(info_.access), link_names_, 0, latency_, commands_, bytes_,
-            errors_, last_error_};
+    return {.name = name_,
+            .state = describe(shown_),
+            .group = describe(info_.access),
+            .link = link_names_,
+            .latency = latency_,
+            .commands = commands_,
+            .bytes = reads_.bytes + writes_.bytes,
+            .errors = errors_,
+            .last_error = last_error_,
+            .reads = reads_,
+            .writes = writes_};
 }
 
 }  // namespace svc::backend

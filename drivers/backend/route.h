@@ -185,7 +185,8 @@ private:
     Nanos latency_ = 0;
     uint64_t sent_ = 0;
     uint64_t commands_ = 0;
-    uint64_t bytes_ = 0;
+    Tally reads_;
+    Tally writes_;
     uint64_t errors_ = 0;
     std::string last_error_;
 };

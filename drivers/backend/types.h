@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/clock.h"
+#include "core/meter.h"
 
 namespace svc::backend {
 
@@ -61,6 +62,8 @@ struct PathStatus {
     uint64_t bytes = 0;
     uint64_t errors = 0;
     std::string last_error;
+    Tally reads;  // Of the commands that succeeded.
+    Tally writes;
 };
 
 struct MdiskStatus {

@@ -1,4 +1,5 @@
-// Finding out what happened: the event log and the trace ring.
+// Finding out what happened: the event log, the trace ring, the log, and a bundle of them all.
+#include "core/recent_log.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/job.h"
 
@@ -72,37 +73,74 @@ Reply lstrace(Job& job, const Arguments& /*arguments*/) {
     return Reply::list(std::move(rows));
 }
 
+Reply showlog(Job& /*job*/, const Arguments& /*arguments*/) {
+    return Reply::message(joined(log::recent_lines(), "\n"));
+}
+
+Reply showsettings(Job& job, const Arguments& /*arguments*/) {
+    std::vector<std::string> lines = split(settings_summary(job.settings), "\n");
+    lines.pop_back();  // It says that the file is valid, which may have changed since.
+    return Reply::message(fmt::format("version {}\n{}", SVC_VERSION, joined(lines, "\n")));
+}
+
+Reply supportbundle(Job& /*job*/, const Arguments& /*arguments*/) {
+    throw Refusal(Code::unknown_command, "Only svcctl can save a support bundle");
+}
+
 }  // namespace
 
 Subject diagnosis_commands() {
-    return {"Finding out",
-            {
-                {"lseventlog",
-                 "List this node's latest events, oldest first. An alert stays unfixed until its cause is "
-                 "gone or "
-                 "cheventlog marks it. At a restart it expires, unless it tells of lost data, and is raised "
-                 "again if it still holds.",
-                 Role::monitor,
-                 {{"alert", "yes|no", "Whether to list alerts; by default yes."},
-                  {"message", "yes|no", "Whether to list messages; by default yes."},
-                  {"fixed", "yes|no", "Whether to list fixed and expired alerts; by default yes."},
-                  {"count", "N", "Only the last N of those that match."}},
-                 {"SEQUENCE_NUMBER", Need::optional},
-                 lseventlog},
-                {"cheventlog",
-                 "Mark an alert as fixed.",
-                 Role::service,
-                 {{"fix", "SEQUENCE_NUMBER", "The alert.", Need::required}},
-                 {},
-                 cheventlog,
-                 Effect::running_nodes},
-                {"lstrace",
-                 "Dump the shards' trace rings of state machine transitions. Times are seconds since boot.",
-                 Role::monitor,
-                 {},
-                 {},
-                 lstrace},
-            }};
+    return {
+        "Finding out",
+        {
+            {"lseventlog",
+             "List this node's latest events, oldest first. An alert stays unfixed until its cause is "
+             "gone or "
+             "cheventlog marks it. At a restart it expires, unless it tells of lost data, and is raised "
+             "again if it still holds.",
+             Role::monitor,
+             {{"alert", "yes|no", "Whether to list alerts; by default yes."},
+              {"message", "yes|no", "Whether to list messages; by default yes."},
+              {"fixed", "yes|no", "Whether to list fixed and expired alerts; by default yes."},
+              {"count", "N", "Only the last N of those that match."}},
+             {"SEQUENCE_NUMBER", Need::optional},
+             lseventlog},
+            {"cheventlog",
+             "Mark an alert as fixed.",
+             Role::service,
+             {{"fix", "SEQUENCE_NUMBER", "The alert.", Need::required}},
+             {},
+             cheventlog,
+             Effect::running_nodes},
+            {"lstrace",
+             "Dump the shards' trace rings of state machine transitions. Times are seconds since boot.",
+             Role::monitor,
+             {},
+             {},
+             lstrace},
+            {"showlog",
+             "Print the last 4,096 lines of this node's log, since it started.",
+             Role::service,
+             {},
+             {},
+             showlog,
+             Effect::none},
+            {"showsettings",
+             "Print this node's version and the settings that it runs with, but for arrays' URLs.",
+             Role::monitor,
+             {},
+             {},
+             showsettings},
+            {"supportbundle",
+             "Save this node's versions, settings, listings, events, health, traces and log in a new tar.gz "
+             "file. It holds no secrets. By default it is `svcnode-support-TIME.tar.gz`, in the current "
+             "folder.",
+             Role::local,
+             {},
+             {"FILE", Need::optional},
+             supportbundle,
+             Effect::none},
+        }};
 }
 
 }  // namespace svc::mgmt

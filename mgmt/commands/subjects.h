@@ -22,6 +22,7 @@ Subject remote_copy_commands();
 Subject throttle_commands();
 Subject statistics_commands();
 Subject progress_commands();
+Subject health_commands();
 Subject diagnosis_commands();
 Subject user_commands();
 Subject security_commands();

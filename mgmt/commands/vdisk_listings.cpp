@@ -114,19 +114,9 @@ void add_space_fields(Row& row, const Vdisk& vdisk, const vdisk::CopyPlan& copy,
 std::set<uint32_t> drained_groups(Job& job, const std::map<uint64_t, VdiskFacts>& served,
                                   const Arguments& arguments) {
     std::set<uint32_t> groups;
-    if (job.cluster() == nullptr || !job.cluster()->fault().empty()) return groups;
     for (const Vdisk* vdisk : chosen(job.config.vdisks, arguments))
         if (!served.contains(vdisk->serial)) groups.insert(vdisk->io_group());
-    try {
-        job.unlocked([&] {
-            std::erase_if(groups, [&](uint32_t io_group) {
-                return !job.cluster()->read_record(io_group).record.drained;
-            });
-        });
-    } catch (const Error&) {
-        groups.clear();
-    }
-    return groups;
+    return drained_among(job, std::move(groups));
 }
 
 Reply lsvdisk(Job& job, const Arguments& arguments) {

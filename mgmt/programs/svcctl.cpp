@@ -10,6 +10,8 @@
 #include "core/error.h"
 #include "mgmt/command.h"
 #include "mgmt/console.h"
+#include "mgmt/health/support_bundle.h"
+#include "mgmt/health/verdict.h"
 #include "mgmt/text.h"
 
 namespace svc::mgmt {
@@ -51,11 +53,17 @@ Console console_on(std::FILE* stream, const std::string& socket_path) {
     return console;
 }
 
+[[noreturn]] void exit_with(const HealthVerdict& verdict) {
+    std::fputs(verdict.text.c_str(), verdict.is_error ? stderr : stdout);
+    std::exit(verdict.status);
+}
+
 Answer run(std::vector<std::string> words) {
     const std::string socket_path = take_socket_path(words);
     if (words.empty()) return {true, help_for({"help"}).value()};
     if (words[0] == "--version") return {false, "svcctl " SVC_VERSION "\n"};
     if (auto help = help_for(words)) return {false, std::move(*help)};
+    if (asks_for_health(words)) exit_with(check_health(socket_path, words));
     const Arguments well_formed(words);
     if (socket_path.empty())
         throw Error("{} needs a node; give --socket STATE_DIR/control.sock, or set SVCCTL_SOCKET",
@@ -64,6 +72,8 @@ Answer run(std::vector<std::string> words) {
         show_top(words, console_on(stdout, socket_path));
         return {};
     }
+    if (well_formed.command().name == "supportbundle")
+        return {false, save_support_bundle(socket_path, well_formed)};
     Answer answer = ask_node(socket_path, words);
     if (answer.work.empty()) return answer;
     print(stdout, answer.text);

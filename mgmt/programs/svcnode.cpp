@@ -13,6 +13,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "mgmt/command.h"
+#include "mgmt/metrics/endpoint.h"
 #include "mgmt/node.h"
 #include "mgmt/rest/service.h"
 
@@ -114,9 +115,11 @@ private:
     void live() {
         std::optional<ControlServer> control;
         std::optional<rest::Service> https;
+        std::optional<MetricsEndpoint> metrics;
         try {
             node_.start();
             if (settings_.rest) https.emplace(node_, settings_);
+            if (settings_.metrics) metrics.emplace(node_, settings_);
             control.emplace(node_.control_socket(), [this](const auto& words, const Caller& caller) {
                 return node_.execute(words, caller);
             });
@@ -136,6 +139,7 @@ private:
                 std::this_thread::sleep_for(command_grace);
                 report(Outcome::dirty);
             }).detach();
+        metrics.reset();
         https.reset();
         control.reset();
         report(node_.quiesce() ? Outcome::drained : Outcome::dirty);

@@ -5,8 +5,6 @@ import os
 import random
 import re
 import signal
-import socket
-import struct
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -38,30 +36,19 @@ STATED_KIB = {
 }
 
 
-def _ask(node: Node, command: str) -> None:
-    """As svcctl does, without the start of a process, which takes longer than these commands."""
-    words = "".join(f"{word}\0" for word in command.split()).encode()
-    with socket.socket(socket.AF_UNIX) as control:
-        control.connect(str(node.socket))
-        control.sendall(struct.pack("<III", 1, 0, len(words)) + words)
-        _, refused, length = struct.unpack("<III", control.recv(12, socket.MSG_WAITALL))
-        if refused:
-            raise CommandError(f"{command}: {control.recv(length, socket.MSG_WAITALL).decode()}")
-
-
 def _initiator(host: int) -> str:
     return f"iqn.2026-12.test:many{host}"
 
 
 def _add_host(node: Node, host: int) -> None:
-    _ask(node, f"mkhost -name many{host} -iscsiname {_initiator(host)}")
+    node.ask(f"mkhost -name many{host} -iscsiname {_initiator(host)}")
 
 
 def _add_vdisk(node: Node, number: int, host: int) -> float:
     """Makes and maps it, and returns the milliseconds that this took."""
     start = time.perf_counter()
-    _ask(node, f"mkvdisk -mdiskgrp pool0 -size 16 -name many{number}")
-    _ask(node, f"mkvdiskhostmap -host many{host} many{number}")
+    node.ask(f"mkvdisk -mdiskgrp pool0 -size 16 -name many{number}")
+    node.ask(f"mkvdiskhostmap -host many{host} many{number}")
     return (time.perf_counter() - start) * 1e3
 
 
@@ -128,7 +115,7 @@ def rest_listing(plan: Plan) -> list[Row]:
         node.provision(mib=16)
         plan.progress.say("making the vdisks")
         for _ in range(MAX_VDISKS - 1):
-            _ask(node, "mkvdisk -mdiskgrp pool0 -size 16")
+            node.ask("mkvdisk -mdiskgrp pool0 -size 16")
         rest = superuser(node)
 
         def measure() -> dict[str, float]:
@@ -325,10 +312,10 @@ def _kib_a_pool() -> float:
         before = _private_kib(node)
         for number in range(1, pools + 1):
             node.add_mdisk_file(64)
-            _ask(node, "detectmdisk")
-            _ask(node, f"mkmdiskgrp -name pool{number} -ext 16 -mdisk mdisk{number}")
-            _ask(node, f"mkvdisk -mdiskgrp pool{number} -size 16 -name vdisk{number}")
-            _ask(node, f"mkvdiskhostmap -host host0 vdisk{number}")
+            node.ask("detectmdisk")
+            node.ask(f"mkmdiskgrp -name pool{number} -ext 16 -mdisk mdisk{number}")
+            node.ask(f"mkvdisk -mdiskgrp pool{number} -size 16 -name vdisk{number}")
+            node.ask(f"mkvdiskhostmap -host host0 vdisk{number}")
             pass_once(f"{url}{number}", "write", 16 * MIB)
         return (_private_kib(node) - before) / pools
 

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import signal
 import socket
+import struct
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -15,7 +16,17 @@ from pathlib import Path
 from typing import Any
 
 from harness.iscsi import HOST_IQN, Session
-from harness.system import BIN, DIE_WITH_PARENT, MIB, PATIENCE_SECONDS, free_port, output_of, run, wait_until
+from harness.system import (
+    BIN,
+    DIE_WITH_PARENT,
+    MIB,
+    PATIENCE_SECONDS,
+    CommandError,
+    free_port,
+    output_of,
+    run,
+    wait_until,
+)
 
 BUG_REPORT = re.compile(r"internal error at |terminate called|(ERROR|WARNING): \w+Sanitizer|: runtime error: ")
 
@@ -217,6 +228,16 @@ class Node:
     def svcctl(self, command: str, *words: object) -> str:
         """The output of a command that must succeed."""
         return output_of(self.try_svcctl(command, *words))
+
+    def ask(self, command: str) -> None:
+        """As `svcctl`, without the start of a process, which takes longer than most commands."""
+        words = "".join(f"{word}\0" for word in command.split()).encode()
+        with socket.socket(socket.AF_UNIX) as control:
+            control.connect(str(self.socket))
+            control.sendall(struct.pack("<III", 1, 0, len(words)) + words)
+            _, refused, length = struct.unpack("<III", control.recv(12, socket.MSG_WAITALL))
+            if refused:
+                raise CommandError(f"{command}: {control.recv(length, socket.MSG_WAITALL).decode()}")
 
     def refusal(self, command: str, *words: object) -> str:
         """The reason given for a command that must be refused."""

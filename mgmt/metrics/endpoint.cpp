@@ -1,0 +1,34 @@
+#include "mgmt/metrics/endpoint.h"
+
+#include "mgmt/node.h"
+
+namespace svc::mgmt {
+namespace {
+
+rest::Response plain_response(int status, std::string text) {
+    return {status, std::move(text), "text/plain; version=0.0.4; charset=utf-8"};
+}
+
+}  // namespace
+
+MetricsEndpoint::MetricsEndpoint(Node& node, const Settings& settings)
+    : node_(node),
+      patience_(settings.request_timeout),
+      server_({"listen.metrics", settings.metrics.value(), settings.request_timeout},
+              [this](const rest::Request& request) { return answer(request); }) {}
+
+rest::Response MetricsEndpoint::answer(const rest::Request& request) {
+    if (request.segments != std::vector<std::string>{"metrics"})
+        return plain_response(404, "This port has only /metrics\n");
+    if (request.method != "GET") {
+        rest::Response refusal = plain_response(405, "/metrics takes only GET\n");
+        refusal.headers["Allow"] = "GET, HEAD";
+        return refusal;
+    }
+    const std::unique_lock turn(one_at_a_time_, patience_);
+    if (!turn) return plain_response(503, "Too many scrapes are waiting; try again\n");
+    Answer page = node_.execute({"metrics"}, {.role = Role::monitor});
+    return plain_response(page.refused ? 500 : 200, std::move(page.text));
+}
+
+}  // namespace svc::mgmt
