@@ -292,7 +292,7 @@ void ArrayPath::execute(const std::shared_ptr<Transfer>& transfer) {
         transfer->words[i] = disk_.medium.read(transfer->sector + i);
     answer(transfer->number, {}, [transfer] {
         auto word = transfer->words.begin();
-        for_each_sector(transfer->command, [&](std::byte* data) { Medium::decode(*word++, data); });
+        for_each_sector_of(transfer->command, [&](std::byte* data) { Medium::decode(*word++, data); });
     });
 }
 
