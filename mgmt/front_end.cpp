@@ -25,6 +25,18 @@ void spread_over(Mesh& mesh, const std::vector<std::unique_ptr<Transport>>& by_s
 
 }  // namespace
 
+std::string console_address(const Settings& settings) {
+    if (!settings.rest) return "";
+    const std::vector<SocketAddress> addresses = reachable_addresses(*settings.rest);
+    if (addresses.empty()) return "";
+    // SVC's clients give its host to a partner, as this system's fabric address.
+    const auto& fabric = settings.fabric_advertise ? settings.fabric_advertise : settings.fabric_listen;
+    if (settings.rest->is_wildcard() && fabric && !fabric->is_wildcard() &&
+        fabric->family() == settings.rest->family())
+        return fabric->with_port(settings.rest->port()).text();
+    return addresses.front().text();
+}
+
 std::string target_name(const System& system, uint32_t node) {
     return fmt::format("iqn.2026-12.org.svcnode:{:016x}.node{}", system.id, node);
 }

@@ -31,6 +31,9 @@ std::vector<std::string> place_srp_ports(std::vector<std::string> places,
 // A listener on all addresses stands there as each of this machine's own.
 NodeProfile profile_of(uint32_t node, const Settings& settings, const std::vector<std::string>& srp_places);
 
+// The one address at which clients are told to reach REST; empty if the node serves none.
+std::string console_address(const Settings& settings);
+
 // For management's threads. It waits for the shards, but for no host.
 class FrontEnd {
 public:

@@ -47,7 +47,17 @@ Node::~Node() {
 }
 
 std::vector<StoreChange> Node::with_counters(Transaction transaction) const {
-    return std::move(transaction.put(System{system_id_, next_serial_, config_.system.changes + 1}).changes);
+    System system = config_.system;
+    // etcd takes a key only once in a transaction.
+    std::erase_if(transaction.changes, [&system](const StoreChange& change) {
+        if (change.kind != System::kind || !change.record) return false;
+        system = parse_record<System>(*change.record);
+        return true;
+    });
+    system.id = system_id_;
+    system.next_serial = next_serial_;
+    system.changes = config_.system.changes + 1;
+    return std::move(transaction.put(system).changes);
 }
 
 std::vector<StoreChange> Node::store_alone(Transaction transaction) {

@@ -18,6 +18,7 @@ Archive& describe(Archive& field, Object& object) {
 
 void describe(Archive& field, System& system) {
     field("id", system.id)("next_serial", system.next_serial)("changes", system.changes);
+    field.sparse("stretched_secret", system.stretched_secret);
 }
 
 void describe(Archive& field, LocalFacts& facts) {
@@ -125,6 +126,7 @@ void describe(Archive& field, FlashMap& map) { describe(field, static_cast<Objec
 
 void describe(Archive& field, FlashGroup& group) {
     describe(field, static_cast<Object&>(group))("autodelete", group.autodelete);
+    field.sparse("start_time", group.start_time);
 }
 
 // Before there were plans, a vdisk's record held the fields of its one thick copy.
@@ -171,6 +173,7 @@ void describe(Archive& field, Relationship& relationship) {
     describe(field, static_cast<Object&>(relationship))("key", relationship.key);
     field("vdisk", relationship.vdisk)("is_master", relationship.is_master);
     field("far_vdisk", relationship.far_vdisk)("far_change_vdisk", relationship.far_change_vdisk);
+    field.sparse("is_migration", relationship.is_migration);
 }
 
 void describe(Archive& field, RemoteGroup& group) {

@@ -27,7 +27,8 @@ struct System {
     static constexpr uint64_t serial = 0;
     uint64_t id = 0;
     uint64_t next_serial = 1;
-    uint64_t changes = 0;  // Transactions so far.
+    uint64_t changes = 0;          // Transactions so far.
+    std::string stretched_secret;  // For a partnership that is made without one.
 };
 
 // What is true of this node alone, and so never leaves its `state_dir`.
@@ -125,6 +126,7 @@ struct FlashMap : Object {
 struct FlashGroup : Object {
     static constexpr std::string_view kind = "fcconsistgrp";
     bool autodelete = false;  // It goes with its last mapping.
+    int64_t start_time = 0;   // Of its last start, for when the mappings have deleted themselves.
 };
 
 struct Partnership : Object {
@@ -149,6 +151,7 @@ struct Relationship : Object {
     // As the partner last named them. They have no serials until it has made its side.
     Object far_vdisk;
     Object far_change_vdisk;
+    bool is_migration = false;
 };
 
 // Its members are the replicas whose `set` is its key.

@@ -151,7 +151,8 @@ Reply lsvdiskfcmappings(Job& job, const Arguments& arguments) {
 
 Row group_row(const FlashGroup& group, const std::vector<MapView>& members, bool detailed) {
     FlashState state = FlashState::empty;
-    int64_t start_time = 0;
+    // Ansible starts a group that shows no time, which would fail once its clones have finished and gone.
+    int64_t start_time = members.empty() ? group.start_time : 0;
     for (const MapView& view : members) {
         state = std::max(state, view.state());
         start_time = std::max(start_time, view.map->plan.start_time);

@@ -141,6 +141,13 @@ Reply stop_run(Job& job, const Arguments& arguments) {
     return following(run, "cleaning");
 }
 
+// Clones that have finished and gone leave nothing to stop.
+Reply stopfcconsistgrp(Job& job, const Arguments& arguments) {
+    const FlashGroup& group = job.config.flash_groups.named(arguments.object());
+    if (group.start_time != 0 && job.catalog().flashes_in(group.serial).empty()) return {};
+    return stop_run<take_group>(job, arguments);
+}
+
 }  // namespace
 
 bool is_starting_near(const vdisk::Catalog& catalog, uint64_t serial) {
@@ -170,8 +177,15 @@ void start_when_ready(Job& job, const FlashRun& run, bool restore) {
     for (const uint64_t map : run.maps) still_prepared(job, run, map);
     const uint64_t first = run.maps.front();
     const bool deletes_itself = job.catalog().flash(first).autodelete;
+    const int64_t start_time = std::time(nullptr);
+    Drafting drafting(job);
+    if (const FlashGroup* group = job.config.flash_groups.find(job.catalog().flash(first).group)) {
+        FlashGroup noted = *group;
+        noted.start_time = start_time;
+        drafting.transaction.put(noted);
+    }
     const Draft::Outcome outcome =
-        Drafting(job).commit([&](Draft& draft) { draft.start(run.maps, restore, std::time(nullptr)); });
+        drafting.commit([&](Draft& draft) { draft.start(run.maps, restore, start_time); });
 
     // All the mappings leave `starting` in one change, so the first speaks for all.
     const uint64_t number = outcome.update.flashes.at(first)->run;
@@ -254,7 +268,7 @@ std::vector<Command> flash_run_commands() {
          Role::copy_operator,
          stop_options,
          {"GROUP"},
-         stop_run<take_group>},
+         stopfcconsistgrp},
     };
 }
 

@@ -87,7 +87,12 @@ void apply_secrets(scsi::ChapSecrets& chap, const Arguments& arguments) {
 }
 
 Reply mkhost(Job& job, const Arguments& arguments) {
-    for (const std::string& typed : arguments.list("iogrp")) io_group_named(job, typed);
+    // As on SVC, a host may be given groups that have no nodes yet.
+    for (const std::string& typed : arguments.list("iogrp")) {
+        const std::string_view prefix = "io_grp";
+        const auto id = parse_number(typed.starts_with(prefix) ? typed.substr(prefix.size()) : typed);
+        if (!id || *id >= group::max_groups) io_group_named(job, typed);
+    }
     Host host;
     add_given_ports(host, job.config, arguments);
     apply_secrets(host.chap, arguments);

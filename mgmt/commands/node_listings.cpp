@@ -93,6 +93,7 @@ std::vector<Command> node_listings() {
          {},
          {"NODE", Need::optional},
          lsnode},
+        {"lsnodecanister", "Another name for lsnode.", Role::monitor, {}, {"NODE", Need::optional}, lsnode},
         {"lsiogrp",
          "List the I/O groups that have nodes or vdisks. One is `degraded` while only some of its nodes are "
          "online.",

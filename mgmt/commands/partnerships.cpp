@@ -88,7 +88,11 @@ Reply mkippartnership(Job& job, const Arguments& arguments) {
             usual_fabric_port);
     const std::string secret = secret_from(job, arguments);
     Partnership partnership{job.new_object(job.config.partnerships, arguments)};
-    partnership.stretched_secret = secret;
+    partnership.stretched_secret = !secret.empty() ? secret : job.config.system.stretched_secret;
+    if (partnership.stretched_secret.empty())
+        throw Refusal(Code::option_missing,
+                      "A partnership needs a secret; give -chapsecret, or first run chsystem -chapsecret "
+                      "SECRET on both systems");
     apply_addresses(job, partnership, arguments);
     apply_link(partnership, arguments);
     job.commit(Transaction().put(partnership));
@@ -110,6 +114,16 @@ Reply chpartnership(Job& job, const Arguments& arguments) {
     if (arguments.has("start") || arguments.has("stop")) partnership.stopped = arguments.has("stop");
     job.commit(Transaction().put(partnership));
     await_contact(job, partnership.serial);
+    return {};
+}
+
+Reply chsystem(Job& job, const Arguments& arguments) {
+    arguments.require_some_option();
+    arguments.refuse_together("chapsecret", "nochapsecret");
+    const std::string secret = secret_from(job, arguments);
+    System system = job.config.system;
+    system.stretched_secret = secret;
+    job.commit(Transaction().put(system));
     return {};
 }
 
@@ -141,27 +155,29 @@ std::string_view status_of(const Partnership& partnership, Reach reach) {
 
 // Of this system itself, if there is no partnership.
 Row partnership_row(Job& job, const Partnership* partnership, bool detailed) {
-    const Partnership listed = partnership != nullptr ? *partnership : Partnership();
-    const auto if_remote = [partnership](const auto& value) {
-        return partnership != nullptr ? fmt::format("{}", value) : "";
+    const bool is_remote = partnership != nullptr;
+    const Partnership listed = is_remote ? *partnership : Partnership();
+    const auto if_remote = [is_remote](const auto& value) {
+        return is_remote ? fmt::format("{}", value) : "";
     };
-    const fabric::Contact contact =
-        partnership != nullptr ? job.partners().contact(listed) : fabric::Contact();
+    const fabric::Contact contact = is_remote ? job.partners().contact(listed) : fabric::Contact();
     const SocketAddress address =
-        partnership != nullptr ? SocketAddress::parse(listed.addresses.front()) : SocketAddress();
+        is_remote ? SocketAddress::parse(listed.addresses.front()) : SocketAddress();
     Row row;
-    row.add("id", id_of(partnership != nullptr ? listed.system : job.config.system.id))
-        .add("name", partnership != nullptr ? listed.name : job.settings.system_name)
-        .add("location", partnership != nullptr ? "remote" : "local")
+    row.add("id", id_of(is_remote ? listed.system : job.config.system.id))
+        .add("name", is_remote ? listed.name : job.settings.system_name)
+        .add("location", is_remote ? "remote" : "local")
         .add("partnership", if_remote(status_of(listed, contact.reach)))
         .add("type", if_remote(address.family() == AF_INET ? "ipv4" : "ipv6"))
-        .add("cluster_ip", partnership == nullptr                ? ""
+        .add("cluster_ip", !is_remote                            ? ""
                            : address.port() == usual_fabric_port ? address.host()
                                                                  : address.text())
         .add("event_log_sequence", "")
         .add("detail", contact.detail);
     if (!detailed) return row;
-    row.add("console_IP", "")
+    row.add("console_IP", !is_remote                          ? console_address(job.settings)
+                          : contact.reach == Reach::connected ? console_of(job, listed.system)
+                                                              : "")
         .add("link_bandwidth_mbits", if_remote(listed.link_mbits))
         .add("background_copy_rate", if_remote(listed.copy_percent))
         .add("compressed", if_remote("no"))
@@ -234,7 +250,8 @@ Subject partnership_commands() {
                        "The `fabric.listen` of a node of the other system, which then names its other nodes. "
                        "Through NAT or a relay, give one for each node.",
                        need});
-        own.push_back({"chapsecret", "SECRET", "The same on both systems.", need});
+        own.push_back({"chapsecret", "SECRET",
+                       "The same on both systems; at first that of chsystem, if it has set one."});
         own.insert(own.end(), link.begin(), link.end());
         return own;
     };
@@ -255,6 +272,13 @@ Subject partnership_commands() {
                    {"stop", "", "Disconnect; its relationships act as if the link were cut."}}),
           {"SYSTEM"},
           chpartnership},
+         {"chsystem",
+          "Set the secret of partnerships that are made without -chapsecret, as Ansible makes them. Those "
+          "that exist keep theirs.",
+          Role::administrator,
+          {{"chapsecret", "SECRET", "The same on both systems."}, {"nochapsecret", "", "Forget it."}},
+          {},
+          chsystem},
          {"rmpartnership",
           "Remove this side of a partnership that has no relationships or groups.",
           Role::administrator,

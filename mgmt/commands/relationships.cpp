@@ -106,6 +106,7 @@ void clear_unfinished(Job& job, const Vdisk& master, uint64_t partner, bool in_s
 }
 
 Reply mkrcrelationship(Job& job, const Arguments& arguments) {
+    arguments.refuse_together("migration", "global");
     const uint64_t partner = chosen_partner(job, arguments);
     const Vdisk master = job.take(job.config.vdisks.named(arguments.text("master")));
     const uint64_t group = arguments.has("consistgrp") ? take_group_for(job, partner, arguments).key : 0;
@@ -118,6 +119,7 @@ Reply mkrcrelationship(Job& job, const Arguments& arguments) {
               .change_vdisk = arguments.text_or("auxchange", ""),
               .cycle_seconds = period_from(arguments, 0),
               .in_sync = arguments.has("sync"),
+              .is_migration = arguments.has("migration"),
               .master = {{.sectors = master.plan.sectors, .block_bytes = master.plan.block_bytes}}};
     clear_unfinished(job, master, partner, aux.in_sync);
     await_partner(job, partner);
@@ -193,13 +195,14 @@ Reply chrcrelationship(Job& job, const Arguments& arguments) {
     const uint64_t group =
         arguments.has("consistgrp") ? take_group_for(job, replica.partner, arguments).key : 0;
     apply_name(relationship, job.config.relationships, arguments);
-    period_from(arguments, replica.cycle_seconds);
+    const bool keeps_period = period_from(arguments, replica.cycle_seconds) == replica.cycle_seconds;
     const bool leaves = arguments.has("noconsistgrp");
-    if (changes_period(arguments) && !leaves)
-        take_relationship(job, arguments);  // It refuses a group's member.
+    const bool is_alone = leaves || replica.set == relationship.key;
+    if (!keeps_period && !is_alone) take_relationship(job, arguments);  // It refuses a group's member.
 
     if (leaves) join(job, replica.partner, relationship.key, relationship.key);
-    change_period(job, {relationship.name, relationship.key, replica.partner, "relationship"}, arguments);
+    if (is_alone)
+        change_period(job, {relationship.name, relationship.key, replica.partner, "relationship"}, arguments);
     change_volumes(job, relationship, replica.partner, arguments);
     if (group != 0) join(job, replica.partner, relationship.key, group);
     rename(job, replica.partner, relationship.key, arguments);
@@ -305,6 +308,9 @@ Subject remote_copy_commands() {
            cycling,
            period,
            {"sync", "", "The two are known to be alike, so the first copy is left out."},
+           {"migration", "",
+            "It is to move the vdisk: its `copy_type` is `migration`, and the secondary can be removed at "
+            "any time, which ends it."},
            group,
            master_change,
            aux_change},

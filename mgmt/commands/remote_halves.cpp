@@ -263,6 +263,7 @@ Side Half::make() {
                             !is_for_partner()};
         record.serial = job_.new_serial();
         record.name = order_.name;
+        record.is_migration = order_.is_migration;
         if (is_for_partner()) {
             record.far_vdisk = order_.master.front().vdisk;
             record.far_change_vdisk = order_.master.front().change_vdisk;

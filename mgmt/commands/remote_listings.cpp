@@ -94,7 +94,7 @@ Place place_of(const Job& job, uint64_t partner, bool is_here) {
 }
 
 // What a relationship and a group both have, by the member that is furthest behind.
-void add_course(Row& row, const std::vector<const Pairing*>& members) {
+void add_course(Row& row, const std::vector<const Pairing*>& members, bool is_migration = false) {
     const Pairing none;
     const auto rank = [](const Pairing* each) { return std::ranges::find(states, each->state()); };
     const Pairing& worst = members.empty() ? none : **std::ranges::min_element(members, {}, rank);
@@ -119,6 +119,7 @@ void add_course(Row& row, const std::vector<const Pairing*>& members) {
         .add("sync", "")
         .add("copy_type", members.empty() ? "empty_group"
                           : period != 0   ? "global"
+                          : is_migration  ? "migration"
                                           : "metro")
         .add("cycling_mode", period != 0 ? "multi" : "")
         .add("cycle_period_seconds", period != 0 ? period : default_cycle_seconds)
@@ -152,7 +153,7 @@ Row relationship_row(const Job& job, const Pairing& pairing) {
     row.add("bg_copy_priority", 50);
     add_label(row, "master_change_vdisk_id", "master_change_vdisk_name", master.change_vdisk);
     add_label(row, "aux_change_vdisk_id", "aux_change_vdisk_name", aux.change_vdisk);
-    add_course(row, {&pairing});
+    add_course(row, {&pairing}, record.is_migration);
     return row;
 }
 

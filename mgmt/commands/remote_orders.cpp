@@ -13,6 +13,7 @@ struct Outcome {
     std::vector<Side> sides;
     Code code = Code::failed;
     std::string refusal;  // Empty if the order was carried out.
+    std::string console;  // In answer to a question about no relationship.
 };
 
 bool is_role(RemoteRole role) { return role <= RemoteRole::secondary; }
@@ -55,10 +56,12 @@ static void describe(Archive& field, Order& order) {
     field("name", order.name)("vdisk", order.vdisk)("change_vdisk", order.change_vdisk)("set", order.set);
     field("cycle_seconds", order.cycle_seconds)("in_sync", order.in_sync)("sectors", order.sectors);
     field("role", order.role)("old_role", order.old_role)("master", order.master);
+    field.sparse("is_migration", order.is_migration);
 }
 
 static void describe(Archive& field, Outcome& outcome) {
     field("sides", outcome.sides)("code", outcome.code)("refusal", outcome.refusal);
+    field.sparse("console", outcome.console);
 }
 
 }  // namespace archive
@@ -72,7 +75,7 @@ std::vector<Side> order_here(Job& job, uint64_t partner, const Order& order) {
     return carry_out(job, {partner}, order);
 }
 
-std::vector<Side> order_there(Job& job, uint64_t partner, const Order& order) {
+static Outcome outcome_there(Job& job, uint64_t partner, const Order& order) {
     const std::string name = partner_name(job, partner);
     const bool describes = order.kind == Order::Kind::describe;
     job.conclude();
@@ -99,7 +102,19 @@ std::vector<Side> order_there(Job& job, uint64_t partner, const Order& order) {
         throw NoAnswer(
             fmt::format("The answer of {} cannot be read; run the same svcnode on both systems", name), true);
     tame(outcome.sides);
-    return outcome.sides;
+    return outcome;
+}
+
+std::vector<Side> order_there(Job& job, uint64_t partner, const Order& order) {
+    return outcome_there(job, partner, order).sides;
+}
+
+std::string console_of(Job& job, uint64_t partner) {
+    try {
+        return SocketAddress::parse(outcome_there(job, partner, {}).console).text();
+    } catch (const Error&) {
+        return "";
+    }
 }
 
 std::string answer_partner(Job& job, uint64_t partner, const std::string& question,
@@ -115,6 +130,8 @@ std::string answer_partner(Job& job, uint64_t partner, const std::string& questi
             throw Error("The request is not understood; run the same svcnode on both systems");
         tame(order.master);
         outcome.sides = carry_out(job, {partner, deadline}, order);
+        if (order.kind == Order::Kind::describe && order.keys.empty())
+            outcome.console = console_address(job.settings);
     } catch (const Job::Busy& busy) {
         // That command may be waiting for this one's system.
         outcome.code = Code::wrong_remote_state;

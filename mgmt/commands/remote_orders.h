@@ -1,6 +1,6 @@
 // The halves of the commands for remote copy. An order changes one system, is the same whichever system gave
 // it, and may be repeated. All this goes between systems as JSON, so changing it needs a new
-// `Wire::protocol_version`.
+// `Wire::protocol_version`, unless an older system can do without the change.
 #pragma once
 
 #include <chrono>
@@ -60,6 +60,7 @@ struct Order {
     uint64_t set = 0;
     uint32_t cycle_seconds = 0;
     bool in_sync = false;
+    bool is_migration = false;
     uint64_t sectors = 0;
     RemoteRole role = RemoteRole::idle;
     // What the command saw. If that has changed, hosts may have written what the admin knows nothing of.
@@ -71,6 +72,8 @@ struct Order {
 std::vector<Side> order_here(Job& job, uint64_t partner, const Order& order);
 // It also throws NoAnswer.
 std::vector<Side> order_there(Job& job, uint64_t partner, const Order& order);
+// Where the partner says that it serves REST; empty if it serves none, or is silent.
+std::string console_of(Job& job, uint64_t partner);
 // Throws nothing. No change is begun after the deadline.
 std::string answer_partner(Job& job, uint64_t partner, const std::string& question,
                            std::chrono::steady_clock::time_point deadline);

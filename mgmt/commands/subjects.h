@@ -26,6 +26,7 @@ Subject health_commands();
 Subject diagnosis_commands();
 Subject user_commands();
 Subject security_commands();
+Subject absent_feature_commands();
 
 inline std::string io_group_name(uint32_t io_group) { return "io_grp" + std::to_string(io_group); }
 

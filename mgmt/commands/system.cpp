@@ -39,7 +39,7 @@ Reply lssystem(Job& job, const Arguments& /*arguments*/) {
         .add("code_level", code_level)
         .add("product_name", "svcnode")
         .add("topology", "standard")
-        .add("console_IP", "");
+        .add("console_IP", console_address(job.settings));
     for (const char* name : {"total_drive_raw_capacity", "tier0_flash_compressed_data_used",
                              "tier1_flash_compressed_data_used", "tier_enterprise_compressed_data_used",
                              "tier_nearline_compressed_data_used", "total_reclaimable_capacity"})

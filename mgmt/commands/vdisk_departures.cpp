@@ -36,7 +36,9 @@ void check_unmapped(const Job& job, const Vdisk& vdisk, const Arguments& argumen
 bool may_take_along(const Job& job, const Vdisk& vdisk, const Arguments& arguments) {
     if (arguments.has("force")) return true;
     if (!vdisk.plan.replica) return arguments.has("removefcmaps");
-    if (!arguments.has("removercrelationships"))
+    const bool ends_migration =
+        relationship_of(job, vdisk)->is_migration && vdisk.plan.replica.role == RemoteRole::secondary;
+    if (!arguments.has("removercrelationships") && !ends_migration)
         throw Refusal(Code::vdisk_in_use, "The vdisk {} is in the relationship {}; remove that, or give {}",
                       vdisk.name, relationship_of(job, vdisk)->name,
                       arguments.command().name == "rmvdisk" ? "-force" : "-removercrelationships");

@@ -5,6 +5,7 @@
 #include "mgmt/commands/throttles.h"
 #include "mgmt/commands/vdisks.h"
 #include "mgmt/facts.h"
+#include "vdisk/mdisk_layout.h"
 
 namespace svc::mgmt {
 namespace {
@@ -98,7 +99,10 @@ void add_vdisk_details(Row& row, const VdiskView& view, const Throttle* throttle
 // A copy that is not thin has all its space in use, and these fields empty.
 void add_space_fields(Row& row, const Vdisk& vdisk, const vdisk::CopyPlan& copy, const VdiskFacts& facts) {
     const vdisk::Thin& thin = copy.placement.thin;
-    const CopySpace space = space_of(copy, facts);
+    CopySpace space = space_of(copy, facts);
+    // SVC's clients take a copy for thick if this equals its size. Its map is space of the pool too.
+    if (thin && space.real == vdisk.bytes())
+        space.real += vdisk::units_in(copy.placement.map_chunks) * vdisk::map_chunk_sectors * sector_bytes;
     const auto if_thin = [&thin](const auto& value) { return thin ? fmt::format("{}", value) : ""; };
     row.add_capacity("used_capacity", space.used)
         .add_capacity("real_capacity", space.real)
@@ -138,6 +142,17 @@ Reply lsvdisk(Job& job, const Arguments& arguments) {
         }
     }
     return listing(arguments, std::move(rows));
+}
+
+Reply lsvdiskaccess(Job& job, const Arguments& arguments) {
+    std::vector<Row> rows;
+    for (const Vdisk* vdisk : chosen(job.config.vdisks, arguments))
+        rows.emplace_back()
+            .add("vdisk_id", vdisk->id)
+            .add("vdisk_name", vdisk->name)
+            .add("IO_group_id", vdisk->io_group())
+            .add("IO_group_name", io_group_name(vdisk->io_group()));
+    return Reply::list(std::move(rows));
 }
 
 }  // namespace
@@ -190,6 +205,13 @@ std::vector<Command> vdisk_listings() {
          {},
          {"VDISK", Need::optional},
          lsvdisk},
+        {"lsvdiskaccess",
+         "List the I/O group through which hosts reach each vdisk. There is only one, and movevdisk changes "
+         "it.",
+         Role::monitor,
+         {},
+         {"VDISK", Need::optional},
+         lsvdiskaccess},
     };
 }
 
