@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cctype>
 
 #include "mgmt/command.h"
@@ -16,6 +17,40 @@ std::vector<const Option*> options_of(const Command& command) {
     if (command.is_listing())
         for (const Option& option : listing_options()) options.push_back(&option);
     return options;
+}
+
+// Word processors and PDFs put these in place of '-', quotes and spaces, and few fonts show the difference.
+// The word is not repeated, as it may have run together with a secret.
+void refuse_typography(std::string_view word, ptrdiff_t place) {
+    constexpr auto lookalikes = std::to_array<std::pair<std::string_view, std::string_view>>({
+        {"\u2010", "typographic dash"},
+        {"\u2011", "typographic dash"},
+        {"\u2013", "typographic dash"},
+        {"\u2014", "typographic dash"},
+        {"\u2212", "typographic dash"},
+        {"\u2018", "curly quote"},
+        {"\u201c", "curly quote"},
+        {"\u00a0", "no-break space"},
+        {"\u200b", "zero-width space"},
+        {"\ufeff", "byte-order mark"},
+    });
+    if (word.find('/') != std::string_view::npos) return;  // A file's name may hold anything.
+    for (const auto& [letter, name] : lookalikes)
+        if (word.find(letter) != std::string_view::npos)
+            throw Refusal(Code::unknown_option,
+                          "Word {} has a {}, as text from a document may; type it again", place + 1, name);
+}
+
+[[noreturn]] void refuse_leading_option(std::string_view word) {
+    const std::string_view name = word.substr(0, word.find('='));
+    const std::string advice = suggestion(name, {"--socket", "--version", "--help"});
+    throw Refusal(Code::unknown_command, "There is no command {}{}", name,
+                  advice.empty() ? "; the command comes first, and its options after it" : advice);
+}
+
+// As the last word of "-size 1 GiB".
+bool is_unit_of(const Option& option, const std::string& value, const std::string& word) {
+    return option.value.ends_with("SIZE") && parse_unit(word) && parse_size(value + " " + word);
 }
 
 [[noreturn]] void refuse_unknown_option(const Command& command, std::string_view word) {
@@ -76,18 +111,32 @@ Arguments::Arguments(const std::vector<std::string>& words) {
     auto word = words.begin();
     if (word != words.end() && is_svc_prefix(*word)) ++word;
     if (word == words.end()) throw Refusal(Code::unknown_command, "No command was given; see svcctl help");
+    refuse_typography(*word, word - words.begin());
+    if (word->starts_with('-')) refuse_leading_option(*word);
     command_ = &find_command(*word);
+    std::vector<std::string> operands;
+    std::vector<std::pair<size_t, std::string>> units;  // Each with the place of its size in `given_`.
     while (++word != words.end()) {
         if (const Option* option = match_option(*command_, *word)) {
             const bool has_value = !option->value.empty() && word + 1 != words.end() &&
                                    match_option(*command_, word[1]) == nullptr;
             take_option(*option, has_value ? &*++word : nullptr);
-        } else if (word->starts_with('-')) {
-            refuse_unknown_option(*command_, *word);
-        } else if (*word != "\r") {  // What a script with Windows line endings makes of a trailing space.
-            take_operand(*word);
+            if (has_value && word + 1 != words.end() && is_unit_of(*option, *word, word[1]))
+                units.emplace_back(given_.size() - 1, *++word);
+            continue;
         }
+        refuse_typography(*word, word - words.begin());
+        if (word->starts_with('-')) refuse_unknown_option(*command_, *word);
+        // What a script with Windows line endings makes of a trailing space.
+        if (*word != "\r") operands.push_back(*word);
     }
+    // A vdisk may be called g.
+    if (!command_->operand.name.empty() && operands.empty() && !units.empty()) {
+        operands.push_back(units.back().second);
+        units.pop_back();
+    }
+    for (const auto& [place, unit] : units) given_[place].value += fmt::format(" {}", trimmed(unit));
+    for (const std::string& operand : operands) take_operand(operand);
     check_complete();
 }
 

@@ -309,7 +309,11 @@ std::string advice_for_unknown(const std::string& name) {
                                        : fmt::format("; it belongs under [{}]", section);
         known.insert(known.end(), {std::string(key.name), section});
     }
-    const std::string advice = suggestion(name, known);
+    std::string advice = suggestion(name, known);
+    // Both mistyped and in the wrong section.
+    for (const Key& key : keys)
+        if (advice.empty() && !suggestion(last_part(name), {std::string(last_part(key.name))}).empty())
+            advice = fmt::format("; did you mean {}?", key.name);
     return advice.empty() ? "; docs/configuration.md lists the keys" : advice;
 }
 

@@ -44,6 +44,23 @@ size_t edit_distance(std::string_view from, std::string_view to) {
     return row.back();
 }
 
+// In SVC's words, for those that other products use. It takes lower case.
+std::string in_svc_words(std::string word) {
+    constexpr auto synonyms = std::to_array<std::pair<std::string_view, std::string_view>>({
+        {"pool", "mdiskgrp"},
+        {"volume", "vdisk"},
+        {"list", "ls"},
+        {"show", "ls"},
+        {"create", "mk"},
+        {"delete", "rm"},
+        {"remove", "rm"},
+    });
+    for (const auto& [theirs, ours] : synonyms)
+        if (const size_t at = word.find(theirs); at != std::string::npos)
+            word.replace(at, theirs.size(), ours);
+    return word;
+}
+
 }  // namespace
 
 std::string lower_case(std::string_view text) {
@@ -81,6 +98,9 @@ std::optional<uint64_t> parse_number(std::string_view text) {
 }
 
 std::optional<uint64_t> parse_unit(std::string_view text) {
+    // Word processors keep a number and its unit together with these.
+    for (const std::string_view space : {"\u00a0", "\u202f"})
+        if (text.starts_with(space)) text.remove_prefix(space.size());
     const std::string unit = lower_case(trimmed(text));
     if (unit == "b") return 1;
     const size_t power = unit.empty() ? std::string::npos : std::string_view("kmgtp").find(unit[0]);
@@ -152,13 +172,21 @@ std::string suggestion(std::string_view typed, const std::vector<std::string>& k
     constexpr size_t longest_word = 256;
     const std::string word = lower_case(typed.substr(0, longest_word));
     size_t nearest = std::clamp<size_t>((word.size() + 1) / 3, 1, 3) + 1;
+    const std::string translated = in_svc_words(word);
     std::string best;
+    std::vector<std::string> longer;
     for (const std::string& candidate : known) {
-        if (const size_t distance = edit_distance(word, lower_case(candidate)); distance < nearest) {
+        const std::string lower = lower_case(candidate);
+        size_t distance = edit_distance(word, lower);
+        if (translated != word || in_svc_words(lower) == word)
+            distance = std::min(distance, edit_distance(translated, in_svc_words(lower)) + 1);
+        if (distance < nearest) {
             nearest = distance;
             best = candidate;
         }
+        if (word.size() >= 4 && lower.starts_with(word)) longer.push_back(candidate);
     }
+    if (best.empty() && longer.size() == 1) best = longer.front();
     return best.empty() ? "" : fmt::format("; did you mean {}?", best);
 }
 

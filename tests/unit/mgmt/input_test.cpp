@@ -55,6 +55,7 @@ TEST_CASE("A mistake in the file is named, with its line and the way out", "[set
         {"nmae = \"a\"", "n.toml:2: nmae is not a known key; did you mean name?"},
         {"[cahce]", "n.toml:2: cahce is not a known key; did you mean cache?"},
         {"size = \"1g\"", "it belongs under [cache]"},
+        {"memory-dir = \"/m\"", "did you mean cache.memory_dir?"},
         {"[cache]\ncores = [0]", "n.toml:3: cache.cores is not a known key; it belongs at the top"},
         {"cache = \"1g\"", "cache is a section"},
         {"[cache]\nsize = 1g", "n.toml:3: "},
@@ -156,4 +157,36 @@ TEST_CASE("A peer's words cannot forge a line or break JSON", "[reply]") {
     const Reply reply = Reply::list({Row().add("name", "a\nb\x1b\xff\"")});
     CHECK(render(reply, {}) == "name\na b \xff\"\n");
     CHECK(render(reply, {.json = true}) == "[{\"name\":\"a\\nb\\u001b\xef\xbf\xbd\\\"\"}]\n");
+}
+
+TEST_CASE("A size's unit may be a word of its own", "[arguments]") {
+    CHECK(Arguments({"mkvdisk", "-size", "1", "GiB", "-mdiskgrp", "p"}).size() == gib);
+    CHECK(Arguments({"mkvdisk", "-size", "1\u00a0GiB", "-mdiskgrp", "p"}).size() == gib);
+    const Arguments both({"expandvdisksize", "-size", "1", "g", "m"});
+    CHECK((both.size() == gib && both.object() == "m"));
+    const Arguments vdisk_called_g({"expandvdisksize", "-size", "1", "g"});
+    CHECK((vdisk_called_g.size() == mib && vdisk_called_g.object() == "g"));
+    CHECK_THROWS_WITH(Arguments({"expandvdisksize", "-size", "1", "g", "-unit", "mb", "v"}).size(),
+                      Contains("disagree"));
+    CHECK_THROWS_WITH(Arguments({"expandvdisksize", "-size", "1m", "g", "v"}), Contains("one word too many"));
+}
+
+TEST_CASE("A slip is named, or the right word suggested", "[arguments]") {
+    const std::pair<std::vector<std::string>, const char*> cases[] = {
+        {{"lspool"}, "did you mean lsmdiskgrp?"},
+        {{"list-volumes"}, "did you mean lsvdisk?"},
+        {{"expandvdisk"}, "did you mean expandvdisksize?"},
+        {{"mkvdisk", "-pool", "p"}, "did you mean -mdiskgrp?"},
+        {{"mkvolume", "-mdiskgrp", "p"}, "did you mean -pool?"},
+        {{"mkhost", "-iscsi", "iqn.a:b"}, "did you mean -iscsiname?"},
+        {{"--sokcet", "s", "lsnode"}, "did you mean --socket?"},
+        {{"-json", "lsnode"}, "the command comes first"},
+        {{"lsvdisk", "\u2013bytes"}, "Word 2 has a typographic dash"},
+        {{"lsvdisk", "\u201cdb", "log\u201d"}, "Word 2 has a curly quote"},
+        {{"chhost", "h", "-chapsecret\u00a0hunter2"}, "Word 3 has a no-break space"},
+        {{"\ufefflsvdisk"}, "Word 1 has a byte-order mark"},
+    };
+    for (const auto& [words, reason] : cases)
+        CHECK_THROWS_WITH(Arguments(words), Contains(reason) && !Contains("hunter2"));
+    CHECK(Arguments({"chhost", "-chapsecret", "\u2013\u00a0", "h"}).text("chapsecret") == "\u2013\u00a0");
 }
