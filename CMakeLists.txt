@@ -49,6 +49,8 @@ foreach(layer ${layers})
   add_subdirectory(${folder})
 endforeach()
 
+add_subdirectory(tools/package)
+
 if(SVC_TESTS)
   enable_testing()
   add_subdirectory(tests)

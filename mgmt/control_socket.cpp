@@ -134,7 +134,7 @@ Answer ask_node(const std::string& socket_path, const std::vector<std::string>& 
     if (!attach(::connect, socket.get(), socket_path)) {
         const int cause = errno;
         throw Error("cannot reach a node at {}: {}; {}", socket_path, errno_text(cause),
-                    cause == EACCES ? "run svcctl as the user that runs svcnode"
+                    cause == EACCES ? "run svcctl with sudo, or as the user that runs svcnode"
                                     : "start svcnode, or name its STATE_DIR/control.sock with --socket or "
                                       "SVCCTL_SOCKET");
     }

@@ -48,7 +48,8 @@ std::string option_help(const std::vector<Option>& options) {
 
 std::string overview() {
     std::string text = fmt::format(
-        "Usage: {}\n\nThe socket is STATE_DIR/control.sock; SVCCTL_SOCKET can name it too.\n"
+        "Usage: {}\n\nThe socket is STATE_DIR/control.sock, by default in /var/lib/svcnode; SVCCTL_SOCKET "
+        "can name it too.\n"
         "An object is a name or an id. For a command's options, run: svcctl help COMMAND\n",
         svcctl_usage);
     for (const Subject& subject : command_table()) {
@@ -158,8 +159,8 @@ std::string command_reference() {
 {}
 ```
 
-The socket is `STATE_DIR/control.sock`, named by `--socket` or `SVCCTL_SOCKET`. An object is a name or an id.
-`svcinfo` or `svctask` may stand before a command. Units are powers of 1024. Letter case matters only in
+The socket is `STATE_DIR/control.sock`, named by `--socket` or `SVCCTL_SOCKET`, and by default in `/var/lib/svcnode`.
+An object is a name or an id. `svcinfo` or `svctask` may stand before a command. Units are powers of 1024. Letter case matters only in
 objects' names and in secrets.
 
 A command happens wholly or not at all, even if the node is killed, and has taken effect for hosts when it

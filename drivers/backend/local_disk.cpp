@@ -13,6 +13,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "core/error.h"
+#include "core/log.h"
 #include "drivers/backend/fingerprint.h"
 #include "drivers/backend/keys.h"
 
@@ -173,7 +175,10 @@ bool LocalDisk::is_scsi(dev_t device) {
 }
 
 void LocalDisk::set_attribute(const std::string& relative, const std::string& value) const {
-    std::ofstream(sysfs_folder(device) / relative) << value;
+    const auto path = sysfs_folder(device) / relative;
+    if (!(std::ofstream(path) << value << std::flush))
+        log::warning("cannot set {} to {}: {}; a silent path may take longer to fail", path.string(), value,
+                     errno_text(errno));
 }
 
 std::string LocalDisk::attribute(const std::string& relative) const {

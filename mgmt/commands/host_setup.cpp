@@ -1,5 +1,6 @@
 // hostsetup: the script that attaches a Linux host. It holds no secret, and may be run again.
 #include "mgmt/commands/hosts.h"
+#include "mgmt/commands/multipath_stanza.h"
 
 namespace svc::mgmt {
 namespace {
@@ -156,20 +157,7 @@ constexpr std::string_view multipath_part = R"sh(
 # multipathd joins the paths to a vdisk, prefers those of the node that owns it, and holds I/O while that fails over.
 mkdir -p /etc/multipath/conf.d
 cat >/etc/multipath/conf.d/svcnode.conf <<'END'
-devices {
-    device {
-        vendor "SVCNODE"
-        product "VDISK"
-        hardware_handler "1 alua"
-        prio alua
-        path_grouping_policy group_by_prio
-        path_checker tur
-        failback immediate
-        fast_io_fail_tmo 5
-        no_path_retry 60
-    }
-}
-END
+{}END
 if command -v multipathd >/dev/null; then
     multipathd reconfigure >/dev/null 2>&1 || echo "Start multipathd, or this host will not fail over." >&2
 else
@@ -188,15 +176,16 @@ Reply hostsetup(Job& job, const Arguments& arguments) {
             "The host {} has no port of a transport that a node listens on; see addhostport, and [listen] "
             "in the configuration file",
             host.name);
-    return Reply::message(fmt::format(R"sh(#!/bin/sh
+    return Reply::message(
+        fmt::format(R"sh(#!/bin/sh
 # Attaches the host {} to the system {}. Run it on that host, as root.
 set -e
 failed=0
 {}{}
 # A vdisk appears once for each login. With several, use it through multipathd.
 exit "$failed")sh",
-                                      host.name, job.settings.system_name,
-                                      job.cluster() != nullptr ? multipath_part : "", logins));
+                    host.name, job.settings.system_name,
+                    job.cluster() != nullptr ? fmt::format(multipath_part, multipath_stanza) : "", logins));
 }
 
 }  // namespace svc::mgmt

@@ -17,7 +17,9 @@
 namespace svc::mgmt {
 namespace {
 
-// Empty if neither the words nor the environment name one.
+constexpr const char* service_state_dir = "/var/lib/svcnode";
+
+// Empty if neither the words nor the environment name one, and the service has never run here.
 std::string take_socket_path(std::vector<std::string>& words) {
     const char* from_environment = std::getenv("SVCCTL_SOCKET");
     std::string path = from_environment != nullptr ? from_environment : "";
@@ -33,6 +35,7 @@ std::string take_socket_path(std::vector<std::string>& words) {
     }
     path = std::string(trimmed(path));
     std::error_code absent;
+    if (path.empty() && std::filesystem::is_directory(service_state_dir, absent)) path = service_state_dir;
     return std::filesystem::is_directory(path, absent) ? path + "/control.sock" : path;
 }
 
@@ -61,13 +64,16 @@ Console console_on(std::FILE* stream, const std::string& socket_path) {
 Answer run(std::vector<std::string> words) {
     const std::string socket_path = take_socket_path(words);
     if (words.empty()) return {true, help_for({"help"}).value()};
-    if (words[0] == "--version") return {false, "svcctl " SVC_VERSION "\n"};
+    if (words[0] == "--version" || words[0] == "-version" || words[0] == "version")
+        return {false, "svcctl " SVC_VERSION "\n"};
     if (auto help = help_for(words)) return {false, std::move(*help)};
     if (asks_for_health(words)) exit_with(check_health(socket_path, words));
     const Arguments well_formed(words);
     if (socket_path.empty())
-        throw Error("{} needs a node; give --socket STATE_DIR/control.sock, or set SVCCTL_SOCKET",
-                    well_formed.command().name);
+        throw Error(
+            "{} needs a node; start svcnode.service, give --socket STATE_DIR/control.sock, or set "
+            "SVCCTL_SOCKET",
+            well_formed.command().name);
     if (well_formed.command().name == "top") {
         show_top(words, console_on(stdout, socket_path));
         return {};

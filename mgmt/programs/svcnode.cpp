@@ -1,6 +1,7 @@
 // The node's process: its command line, its signals and its exit.
 #include <getopt.h>
 #include <sys/prctl.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include <array>
@@ -15,6 +16,7 @@
 #include "mgmt/command.h"
 #include "mgmt/metrics/endpoint.h"
 #include "mgmt/node.h"
+#include "mgmt/reference.h"
 #include "mgmt/rest/service.h"
 
 namespace svc::mgmt {
@@ -26,7 +28,8 @@ Runs a storage node in the foreground, and logs to standard error. Manage it wit
 
   --config FILE      the configuration; the least is one line: state_dir = "/var/lib/svcnode"
   --check            read FILE, print what it says, and exit
-  --reference PAGE   print a page of the manual: commands or state-machines
+  --reference PAGE   print a generated file: commands, state-machines, svcctl.1, svcnode.8,
+                     bash-completion or multipath.conf
   --version, --help
 
 SIGTERM and SIGINT hand the vdisks to the partner, drain the cache and exit. SIGPWR, or a second of
@@ -39,10 +42,13 @@ struct CommandLine {
     std::string text;  // To print instead of running.
 };
 
-std::string reference_page(std::string_view page) {
-    if (page == "commands") return command_reference();
-    if (page == "state-machines") return state_machine_reference();
-    throw Error("--reference takes commands or state-machines, not \"{}\"", page);
+// `typed` is the word at which getopt gave up.
+[[noreturn]] void refuse_option(std::string_view typed, std::span<const option> options) {
+    std::vector<std::string> names;
+    for (const option& each : options)
+        if (each.name != nullptr) names.push_back(fmt::format("--{}", each.name));
+    const std::string advice = suggestion(typed.substr(0, typed.find('=')), names);
+    throw Error("there is no option {}{}", typed, advice.empty() ? "; see svcnode --help" : advice);
 }
 
 CommandLine parse_command_line(int count, char** words) {
@@ -52,15 +58,19 @@ CommandLine parse_command_line(int count, char** words) {
                                                     {"version", no_argument, nullptr, 'v'},
                                                     {"help", no_argument, nullptr, 'h'},
                                                     {}});
+    // A script with Windows line endings leaves this on the last word.
+    if (std::string_view last = words[count - 1]; last.ends_with('\r'))
+        words[count - 1][last.size() - 1] = '\0';
     CommandLine line;
-    for (int letter = 0; (letter = getopt_long(count, words, "c:h", options.data(), nullptr)) != -1;) {
+    for (int letter = 0; (letter = getopt_long_only(count, words, ":c:h", options.data(), nullptr)) != -1;) {
         switch (letter) {
             case 'c': line.config = optarg; break;
             case 'k': line.check = true; break;
-            case 'r': line.text = reference_page(optarg); break;
+            case 'r': line.text = reference_file(optarg, usage); break;
             case 'v': line.text = "svcnode " SVC_VERSION "\n"; break;
             case 'h': line.text = usage; break;
-            default: throw Error("see svcnode --help");
+            case ':': throw Error("{} needs a value; see svcnode --help", words[optind - 1]);
+            default: refuse_option(words[optind - 1], options);
         }
     }
     if (optind < count) throw Error("\"{}\" is one word too many; run svcnode --config FILE", words[optind]);
@@ -125,9 +135,11 @@ private:
             });
             ready_ = true;
             log::info("{} is ready; svcctl reaches it at {}", settings_.name, node_.control_socket());
+            sd_notify(0, "READY=1\nSTATUS=Ready");
             std::unique_lock lock(mutex_);
             stop_asked_.wait(lock, [this] { return stopping_.load(); });
             log::info("stopping; draining the cache");
+            sd_notify(0, "STATUS=Draining the cache");
         } catch (const Error& error) {
             stop(halting_ ? "" : error.what());  // A start that the halt cuts short has not failed.
         }

@@ -1,0 +1,36 @@
+# Runs at install time, as only then is the prefix known. `svcnode` is the program that was built.
+set(prefix "${CMAKE_INSTALL_PREFIX}")
+cmake_path(ABSOLUTE_PATH prefix)
+if(prefix STREQUAL "/usr")
+  set(config /etc/svcnode/svcnode.toml)
+else()
+  set(config "${prefix}/etc/svcnode/svcnode.toml")
+endif()
+
+# put(PATH [COMMAND ...]...): installs what the pipeline prints.
+function(put path)
+  set(file "$ENV{DESTDIR}${path}")
+  message(STATUS "Installing: ${file}")
+  cmake_path(GET file PARENT_PATH folder)
+  file(INSTALL DESTINATION "${folder}" TYPE DIRECTORY FILES "")
+  execute_process(${ARGN} OUTPUT_FILE "${file}" COMMAND_ERROR_IS_FATAL ANY)
+  file(CHMOD "${file}" PERMISSIONS OWNER_READ OWNER_WRITE GROUP_READ WORLD_READ)
+  set(CMAKE_INSTALL_MANIFEST_FILES ${CMAKE_INSTALL_MANIFEST_FILES} "${path}" PARENT_SCOPE)
+endfunction()
+
+foreach(page svcctl.1 svcnode.8)
+  string(REGEX MATCH ".$" section ${page})
+  put("${prefix}/share/man/man${section}/${page}.gz" COMMAND "${svcnode}" --reference ${page} COMMAND gzip -9n)
+endforeach()
+put("${prefix}/share/bash-completion/completions/svcctl" COMMAND "${svcnode}" --reference bash-completion)
+put("${prefix}/share/svcnode/multipath.conf" COMMAND "${svcnode}" --reference multipath.conf)
+
+set(unit "${prefix}/lib/systemd/system/svcnode.service")
+put("${unit}" COMMAND cat "${CMAKE_CURRENT_LIST_DIR}/svcnode.service.in")
+configure_file("$ENV{DESTDIR}${unit}" "$ENV{DESTDIR}${unit}" @ONLY)
+
+if(EXISTS "$ENV{DESTDIR}${config}")
+  message(STATUS "Keeping: $ENV{DESTDIR}${config}")
+else()
+  put("${config}" COMMAND cat "${CMAKE_CURRENT_LIST_DIR}/svcnode.toml")
+endif()
