@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <array>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -36,20 +37,33 @@ std::string audited_line(const Arguments& arguments) {
     return arguments.operand() ? line + " " + audited_word(arguments.object()) : line;
 }
 
-// Passes over what a power cut has torn.
-void read_audit_file(const std::string& path, std::vector<AuditEntry>& entries) {
-    std::ifstream file(path);
-    for (std::string line; std::getline(file, line);) {
-        try {
-            const auto json = nlohmann::json::parse(line);
-            if (const int format = json.at("format"); format > audit_format)
-                throw Error("{} has format {}, and this svcnode reads only up to {}; run the newer svcnode",
-                            path, format, audit_format);
-            entries.push_back(json.get<AuditEntry>());
-        } catch (const nlohmann::json::exception&) {
-            continue;
-        }
+std::vector<std::string> audit_lines(std::ifstream file) {
+    std::vector<std::string> lines;
+    for (std::string line; std::getline(file, line);) lines.push_back(line);
+    return lines;
+}
+
+// Nothing if a power cut has torn it.
+std::optional<AuditEntry> parse_audit_line(const std::string& line) {
+    try {
+        const auto json = nlohmann::json::parse(line);
+        if (const int format = json.at("format"); format > audit_format)
+            throw Error(
+                "audit.log in state_dir has format {}, and this svcnode reads only up to {}; run the newer "
+                "svcnode, or move audit.log* away",
+                format, audit_format);
+        return json.get<AuditEntry>();
+    } catch (const nlohmann::json::exception&) {
+        return std::nullopt;
     }
+}
+
+// Hosts wait for the start, so this parses no more than it must.
+std::optional<uint64_t> next_sequence_after(const std::string& path) {
+    const std::vector<std::string> lines = audit_lines(std::ifstream(path));
+    for (auto line = lines.rbegin(); line != lines.rend(); ++line)
+        if (const auto entry = parse_audit_line(*line)) return entry->sequence + 1;
+    return std::nullopt;
 }
 
 }  // namespace
@@ -58,10 +72,8 @@ AuditLog::AuditLog(const std::string& state_dir)
     : path_(state_dir + "/audit.log"),
       older_path_(path_ + ".1"),
       syncer_("save the audit log", std::chrono::hours(1), [this] { sync(); }) {
-    std::vector<AuditEntry> latest;
-    read_audit_file(path_, latest);
-    if (latest.empty()) read_audit_file(older_path_, latest);
-    if (!latest.empty()) next_sequence_ = latest.back().sequence + 1;
+    const std::optional<uint64_t> next = next_sequence_after(path_);
+    next_sequence_ = next ? *next : next_sequence_after(older_path_).value_or(0);
     open();
     syncer_.start();
 }
@@ -116,10 +128,13 @@ void AuditLog::record(const Caller& caller, const Arguments& arguments, std::str
 }
 
 std::vector<AuditEntry> AuditLog::entries() const {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    std::array files{std::ifstream(older_path_), std::ifstream(path_)};
+    lock.unlock();  // Once they are open, a rotation cannot mix them up.
     std::vector<AuditEntry> entries;
-    read_audit_file(older_path_, entries);
-    read_audit_file(path_, entries);
+    for (std::ifstream& file : files)
+        for (const std::string& line : audit_lines(std::move(file)))
+            if (auto entry = parse_audit_line(line)) entries.push_back(std::move(*entry));
     return entries;
 }
 

@@ -8,6 +8,19 @@
 namespace svc::mgmt::rest {
 namespace {
 
+// With the logins that may wait, these leave some connections free.
+constexpr size_t max_running_commands = 48;
+
+struct Counted {
+    explicit Counted(std::atomic<size_t>& its_count) : count(its_count), place(++count) {}
+    Counted(const Counted&) = delete;
+    Counted& operator=(const Counted&) = delete;
+    ~Counted() { --count; }
+
+    std::atomic<size_t>& count;
+    const size_t place;
+};
+
 void require_method(const Request& request, const std::string& method) {
     if (request.method == method) return;
     Response response = Response::refusal(405, fmt::format("This path takes {}", method));
@@ -34,7 +47,6 @@ Response page_file(const Request& request) {
 
 Service::Service(Node& node, const Settings& settings)
     : node_(node),
-      patience_(settings.request_timeout),
       openapi_(openapi_description()),
       doorkeeper_(node, settings),
       tls_(settings),
@@ -75,10 +87,10 @@ Response Service::call(const Request& request, std::span<const std::string> path
 }
 
 Response Service::execute(const std::vector<std::string>& words, const Caller& caller, int refused_status) {
-    if (!command_slots_.try_acquire_for(patience_))
-        return Response::refusal(429, "Too many commands are running; try again");
-    const std::unique_ptr<Service, void (*)(Service*)> slot(
-        this, [](Service* self) { self->command_slots_.release(); });
+    const Counted running(running_commands_);
+    if (running.place > max_running_commands)
+        return Response::refusal(429,
+                                 fmt::format("{} commands are under way; try again", max_running_commands));
     Answer answer = node_.execute(words, caller);
     if (answer.refused) return command_refusal(refused_status, answer.text);
     answer.text.pop_back();  // The line end, as clients compare the whole body.

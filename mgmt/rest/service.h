@@ -1,7 +1,7 @@
 // All that a node serves on `listen.rest`: its commands, as SVC's clients call them, and the web page.
 #pragma once
 
-#include <semaphore>
+#include <atomic>
 #include <span>
 
 #include "mgmt/rest/certificate.h"
@@ -16,18 +16,14 @@ public:
     Service(Node& node, const Settings& settings);
 
 private:
-    // With the logins that may wait, these leave some connections free.
-    static constexpr ptrdiff_t max_running_commands = 32;
-
     Response answer(const Request& request);
     Response call(const Request& request, std::span<const std::string> path, int refused_status);
     Response execute(const std::vector<std::string>& words, const Caller& caller, int refused_status);
 
     Node& node_;
-    const std::chrono::nanoseconds patience_;
     const std::string openapi_;
     Doorkeeper doorkeeper_;
-    std::counting_semaphore<max_running_commands> command_slots_{max_running_commands};
+    std::atomic<size_t> running_commands_ = 0;
     TlsContexts tls_;
     HttpServer server_;
 };

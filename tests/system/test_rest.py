@@ -168,8 +168,16 @@ def test_the_openapi_description_is_valid_and_true(shared, rest):
 
 @pytest.mark.parametrize(
     "body",
-    [b"[" * 200_000, b'{"a":' * 40_000, b'{"mdisk": ["a"]}', b'{"name": "s3cret', b"7", b'{"name": "\xff"}']
-    + [b'{"name": "a\\u0000b"}', json.dumps(dict.fromkeys(map(str, range(9000)))).encode()],
+    [
+        b"[" * 200_000,
+        b'{"a":' * 40_000,
+        b'{"mdisk": ["a"]}',
+        b'{"name": "s3cret',
+        b"7",
+        b'{"name": "\xff"}',
+        b'{"name": "a\\u0000b"}',
+        json.dumps(dict.fromkeys(map(str, range(9000)))).encode(),
+    ],
     ids=range(8),
 )
 def test_a_body_must_be_one_flat_object(rest, body):
