@@ -182,6 +182,23 @@ Reply lshost(Job& job, const Arguments& arguments) {
     return listing(arguments, std::move(rows));
 }
 
+Reply lshostlogin(Job& job, const Arguments& arguments) {
+    const Logins logged_in = logged_in_ports(job);
+    const std::vector<cluster::NodeInfo> nodes = job.nodes();
+    std::vector<Row> rows;
+    for (const Host* host : chosen(job.config.hosts, arguments))
+        for (const HostPort& port : host->ports)
+            for (const cluster::NodeInfo& node : nodes)
+                if (logged_in.contains(port) && logged_in.at(port).contains(node.id))
+                    rows.emplace_back()
+                        .add("host_id", host->id)
+                        .add("host_name", host->name)
+                        .add("port", port.name)
+                        .add("node_id", node.id)
+                        .add("node_name", node.name);
+    return Reply::list(std::move(rows));
+}
+
 Reply lshostcandidate(Job& job, const Arguments& /*arguments*/) {
     std::vector<scsi::Candidate> candidates;
     for (const Report& report : job.survey(job.nodes(), {Question::Topic::candidates}))
@@ -283,6 +300,12 @@ Subject host_commands() {
                  {},
                  {"HOST", Need::optional},
                  lshost},
+                {"lshostlogin",
+                 "List which ports of hosts are logged in to which nodes.",
+                 Role::monitor,
+                 {},
+                 {"HOST", Need::optional},
+                 lshostlogin},
                 {"lshostcandidate",
                  "List the ports that tried to log in and belong to no host.",
                  Role::monitor,

@@ -1,4 +1,4 @@
-// lssystemstats and lsnodestats, in SAN Volume Controller's form.
+// lssystemstats and lsnodestats, in SAN Volume Controller's form; and lssystemload, which is finer.
 #include <ctime>
 
 #include "mgmt/commands/statistics.h"
@@ -95,13 +95,51 @@ void add_rows(std::vector<Row>& rows, const Row& start, const std::vector<std::s
     }
 }
 
-Reply lssystemstats(Job& job, const Arguments& arguments) {
-    const std::vector<std::string> names = chosen_statistics(arguments, false);
+// The newest first.
+std::vector<Sample> system_samples(Job& job) {
     std::vector<Sample> sums;
     for (const Report& report : job.survey(job.nodes(), {Question::Topic::samples}))
         add_samples(sums, report.samples);
+    return sums;
+}
+
+Reply lssystemstats(Job& job, const Arguments& arguments) {
+    const std::vector<std::string> names = chosen_statistics(arguments, false);
     std::vector<Row> rows;
-    add_rows(rows, {}, names, std::move(sums), arguments.has("history"));
+    add_rows(rows, {}, names, system_samples(job), arguments.has("history"));
+    return Reply::list(std::move(rows));
+}
+
+Row load_row(const Sample& sample, int64_t unix_seconds) {
+    struct FlowFields {
+        Sample::Index flow;
+        std::string_view iops, mbps, ms;
+    };
+    constexpr auto flows = std::to_array<FlowFields>({
+        {Sample::vdisk_reads, "read_iops", "read_mbps", "read_ms"},
+        {Sample::vdisk_writes, "write_iops", "write_mbps", "write_ms"},
+        {Sample::mdisk_reads, "mdisk_read_iops", "mdisk_read_mbps", "mdisk_read_ms"},
+        {Sample::mdisk_writes, "mdisk_write_iops", "mdisk_write_mbps", "mdisk_write_ms"},
+    });
+    Row row;
+    row.add("sample_time", timestamp_text(unix_seconds));
+    for (const auto& [flow, iops, mbps, ms] : flows) {
+        const uint64_t requests = sample.values[flow];
+        const uint64_t mean_latency = rounded_ratio(sample.values[flow + 2], requests);
+        row.add(iops, requests)
+            .add(mbps, fmt::format("{:.2f}", static_cast<double>(sample.values[flow + 1]) / mib))
+            .add(ms, fmt::format("{:.3f}", static_cast<double>(mean_latency) / millisecond));
+    }
+    for (const std::string_view name : {"cpu_pc", "write_cache_pc"}) row.add(name, value_of(name, sample));
+    return row;
+}
+
+Reply lssystemload(Job& job, const Arguments& /*arguments*/) {
+    const std::vector<Sample> samples = system_samples(job);
+    const int64_t now = std::time(nullptr);
+    std::vector<Row> rows;
+    for (size_t age = samples.size(); age-- > 0;)
+        rows.push_back(load_row(samples[age], now - static_cast<int64_t>(age)));
     return Reply::list(std::move(rows));
 }
 
@@ -144,7 +182,14 @@ Subject statistics_commands() {
                       Role::monitor,
                       {history},
                       {"NODE", Need::optional},
-                      lsnodestats}}};
+                      lsnodestats},
+                     {"lssystemload",
+                      "List the system's load in each second of the last five minutes, oldest first. Unlike "
+                      "lssystemstats, it keeps fractions of a millisecond and of a MiB.",
+                      Role::monitor,
+                      {},
+                      {},
+                      lssystemload}}};
     std::ranges::copy(traffic_listings(), back_inserter(subject.commands));
     return subject;
 }

@@ -30,6 +30,7 @@ def test_an_unknown_host_is_a_candidate_until_it_is_defined(node):
     assert node.json("lshost h")["status"] == "offline"
     with node.login():
         assert node.json("lshost h")["status"] == "degraded"
+        assert [(row["port"], row["node_name"]) for row in node.json("lshostlogin h")] == [(HOST_IQN, "node1")]
         with node.login(initiator=OTHER_IQN):
             assert node.json("lshost h")["status"] == "online"
 
