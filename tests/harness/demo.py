@@ -1,6 +1,7 @@
 """What tools/demo shows, once it has built the programs."""
 
 import json
+import secrets
 import shlex
 import signal
 import sys
@@ -89,8 +90,12 @@ def verify_over_srp() -> None:
 
 def serve() -> None:
     stop_signals = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
-    with Node(mdisks=3, mdisk_mib=1024) as node:
+    with Node(mdisks=3, mdisk_mib=1024, rest="127.0.0.1") as node:
         configure(node, f"-iscsiname {HOST_IQN}")
+        password = secrets.token_hex(8)
+        node.svcctl("chuser -password", password, "superuser")
+        heading("The web page (a browser will warn of its certificate, which the node signed itself)")
+        print(f"https://{node.config['listen']['rest']}/   user: superuser   password: {password}")
         signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals)
         heading("Serving until Ctrl-C. In another terminal (iscsi-* are in the package libiscsi-bin):")
         print(f"export PATH={shlex.quote(str(BIN))}:$PATH SVCCTL_SOCKET={shlex.quote(str(node.socket))}")
