@@ -173,6 +173,7 @@ def test_a_group_takes_relationships_that_are_like_its_own_and_runs_them_as_one(
     sites.replicate("cycling", "-global")
     master, aux = sites.relate("b")
     east.run("chrcrelationship -consistgrp g a")
+    east.run("chrcrelationship -metro -cyclingmode none a")  # As it is already, which Ansible may ask for.
     for site in east, west:
         site.refuses(
             {
