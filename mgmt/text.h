@@ -38,7 +38,8 @@ std::string timestamp_text(int64_t unix_seconds);
 // Letters, digits, '_', '-', '.' and inner spaces, starting with a letter or '_'.
 bool is_object_name(std::string_view text);
 inline constexpr std::string_view object_name_rule =
-    "a name has 1 to 64 letters, digits, '_', '-', '.' or inner spaces, and starts with a letter or '_'";
+    "a name has 1 to 64 ASCII letters, digits, '_', '-', '.' or inner spaces, and starts with a letter or "
+    "'_'";
 
 // In lower case, as hosts are compared.
 std::optional<std::string> parse_iscsi_name(std::string_view text);
