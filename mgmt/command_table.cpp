@@ -6,12 +6,12 @@ namespace svc::mgmt {
 
 const std::vector<Subject>& command_table() {
     static const std::vector<Subject> table{
-        system_commands(),         node_commands(),      mdisk_commands(),        pool_commands(),
-        vdisk_commands(),          host_commands(),      host_cluster_commands(), mapping_commands(),
-        flashcopy_commands(),      mirror_commands(),    migration_commands(),    partnership_commands(),
-        remote_copy_commands(),    throttle_commands(),  statistics_commands(),   progress_commands(),
-        health_commands(),         diagnosis_commands(), user_commands(),         security_commands(),
-        absent_feature_commands(),
+        system_commands(),      node_commands(),           mdisk_commands(),        pool_commands(),
+        vdisk_commands(),       host_commands(),           host_cluster_commands(), mapping_commands(),
+        flashcopy_commands(),   mirror_commands(),         migration_commands(),    partnership_commands(),
+        remote_copy_commands(), throttle_commands(),       statistics_commands(),   progress_commands(),
+        health_commands(),      diagnosis_commands(),      user_commands(),         security_commands(),
+        rescue_commands(),      absent_feature_commands(),
     };
     return table;
 }

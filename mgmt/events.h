@@ -21,6 +21,8 @@ inline constexpr EventKind node_abandoned{1011, false, "An admin gave up a node'
 inline constexpr EventKind node_removed{1012, false, "An admin removed a node"};
 inline constexpr EventKind node_late{1013, false, "A node has not confirmed a change yet"};
 inline constexpr EventKind cache_set_aside{1014, false, "A damaged or outdated cache was set aside"};
+inline constexpr EventKind copy_failed{1015, true, "The mdisk cannot take its copy of the configuration"};
+inline constexpr EventKind system_recovered{1016, false, "The system was rebuilt by recoversystem"};
 inline constexpr EventKind thin_warning{1020, true, "A thin copy has reached its warning level"};
 inline constexpr EventKind pool_warning{1021, true, "The pool has reached its warning level"};
 inline constexpr EventKind node_offline{1030, true, "The node is offline"};

@@ -4,6 +4,7 @@
 #include "mgmt/events.h"
 #include "mgmt/group_custodian.h"
 #include "mgmt/job.h"
+#include "mgmt/rescue/copy_keeper.h"
 
 namespace svc::mgmt {
 namespace {
@@ -51,6 +52,7 @@ void Job::confirm() {
     const std::vector<std::shared_ptr<Pending>> commits = std::exchange(unconfirmed_, {});
     const uint64_t sequence = cluster() != nullptr ? cluster()->sequence() : 0;
     unlocked([&] {
+        node_.copy_keeper_->await_copy();
         if (cluster() == nullptr) {
             for (const auto& pending : commits) pending->wait();
             return;

@@ -13,6 +13,8 @@
 #include "mgmt/meter_reader.h"
 #include "mgmt/partners.h"
 #include "mgmt/replication.h"
+#include "mgmt/rescue/copy_keeper.h"
+#include "mgmt/rescue/rebirth.h"
 
 namespace svc::mgmt {
 namespace {
@@ -27,7 +29,8 @@ Node::Node(Settings settings, Process process)
     : settings_(std::move(settings)),
       process_(std::move(process)),
       directory_(settings_.state_dir),
-      store_(open_sqlite_store(directory_.database(), settings_.clustered())),
+      store_(rescue::finish_recovery(open_sqlite_store(directory_.database(), settings_.clustered()),
+                                     settings_)),
       config_(*store_),
       next_serial_(config_.system.next_serial),
       local_(load_local_facts(*store_)),
@@ -64,11 +67,13 @@ std::vector<StoreChange> Node::store_alone(Transaction transaction) {
     std::vector<StoreChange> records = with_counters(std::move(transaction));
     store_->commit(records);
     directory_.note_changes(config_.system.changes + 1);
+    if (copy_keeper_) copy_keeper_->note(records);
     return records;
 }
 
 std::shared_ptr<Pending> Node::apply(const std::vector<StoreChange>& records) {
     const Changes changes = config_.apply(records);
+    if (cluster_) copy_keeper_->note(records);
     next_serial_ = std::max(next_serial_, config_.system.next_serial);
     auto pending = std::make_shared<Pending>();
     if (!reconciler_) return pending;  // It begins with everything.
@@ -268,6 +273,7 @@ bool Node::quiesce() {
         log::warning("the back end cannot take the cache's data: {}", describe(drained));
     if (recovered_ && !cluster_ && drained == Status::ok) end_background_work();
     plan_keeper_.stop();
+    if (copy_keeper_) copy_keeper_->stop(recovered_ && !cluster_ && drained == Status::ok);
     if (storage_) shards_.reactor().call_and_wait([this](Callback done) { storage_->backend().stop(done); });
     return drained == Status::ok;
 }

@@ -93,6 +93,7 @@ private:
 
     // node_start.cpp
     void prepare_single();
+    void open_copy_keeper();
     void open_cache_memory();
     void map_cache_memory(const std::string& path);
     void store_local_facts(const LocalFacts& facts, Transaction along = {});

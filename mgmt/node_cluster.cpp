@@ -5,6 +5,7 @@
 #include "mgmt/group_custodian.h"
 #include "mgmt/job.h"
 #include "mgmt/loss.h"
+#include "mgmt/rescue/rebirth.h"
 
 namespace svc::mgmt {
 namespace {
@@ -36,7 +37,9 @@ void Node::join_cluster() {
                 "several cores have left writes in this node's cache, and a cluster cannot take those over; "
                 "first run the node without [cluster] and stop it cleanly");
     }
-    const auto seed = [this] { return cluster::Seed{system_id_, with_counters({})}; };
+    const auto seed = [this] {
+        return cluster::Seed{system_id_, with_counters({}), rescue::states_of_other_groups(*store_, config_)};
+    };
     const auto cache_id = [this, last_cache] {
         // If a member has lost its cache, the group must find that out.
         if (!founding_ && last_cache != 0) return last_cache;
@@ -56,6 +59,7 @@ void Node::join_cluster() {
     config_ = Configuration(*store_);
     next_serial_ = config_.system.next_serial;
     events_.name_object({.id = id_, .name = settings_.name});
+    open_copy_keeper();
     cluster_->publish(std::string(status_text(group::Standing::waiting)), "it is starting");
     cluster_->start({
         .on_change = [this] { follower_.wake(); },

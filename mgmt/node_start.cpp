@@ -14,6 +14,7 @@
 #include "mgmt/node.h"
 #include "mgmt/partners.h"
 #include "mgmt/replication.h"
+#include "mgmt/rescue/copy_keeper.h"
 #include "mgmt/sole_custodian.h"
 
 namespace svc::mgmt {
@@ -48,7 +49,12 @@ void Node::start() {
     // As a GUID, this one is locally administered and not a group's.
     if (system_id_ == 0) system_id_ = (SystemRandom().next() >> 8) | uint64_t{0x02} << 56;
     events_.name_object({.id = id_, .name = settings_.name});
-    settings_.clustered() ? join_cluster() : prepare_single();
+    if (settings_.clustered()) {
+        join_cluster();
+    } else {
+        open_copy_keeper();
+        prepare_single();
+    }
 
     // First, as its lock stops a copy of this state_dir before that could fence the running node.
     open_cache_memory();
@@ -56,12 +62,15 @@ void Node::start() {
     with_job([this](Job& job) {
         find_mdisks(job);
         cluster_ ? job.on_shard([this] { group_->start(); }) : recover_alone();
+        copy_keeper_->start();  // A single node has claimed its vdisks, so the first copy has their marks.
         recovered_ = true;
         const std::lock_guard lock(memory_mutex_);
         LocalFacts facts = local_;
         facts.cache_floor = memory_->floor();
         store_local_facts(facts);
     });
+    if (!cluster_) copy_keeper_->await_copy();
+    if (copy_keeper_->is_superseded()) throw Error("no host was let in");
     if (cluster_) errand_runner_.start();  // The member cannot serve without it, and so not before the floor.
     meters_ = std::make_unique<MeterReader>(shards_, *storage_, homes_);
     front_end_->listen(settings_, local_.srp_ports, memory_->pages(),
@@ -78,6 +87,18 @@ void Node::start() {
     housekeeper_.introduce_node();
 }
 
+// While the store stands still.
+void Node::open_copy_keeper() {
+    copy_keeper_ = std::make_shared<rescue::CopyKeeper>(
+        shards_.reactor(), *store_,
+        rescue::CopyKeeper::Options{.system = system_id_,
+                                    .node = id_,
+                                    .clustered = settings_.clustered(),
+                                    .changes = config_.system.changes,
+                                    .may_write = [this] { return !cluster_ || lease_.valid(); },
+                                    .on_superseded = process_.stop});
+}
+
 // No I/O has outlived the last run, so only the retirees that are to be drained, or that
 // have copies to pass on, still need their group.
 void Node::prepare_single() {
@@ -86,7 +107,9 @@ void Node::prepare_single() {
         if (!retiree.keep_data && retiree.plan.shed.empty() && retiree.plan.is_simple())
             transaction.erase(retiree);
     for (const DiskState& state : load_all<DiskState>(*store_))
-        if (config_.vdisk_or_retiree(group::tenure_of(state.serial)) == nullptr) transaction.erase(state);
+        // A recovered cluster's vdisks may have other tenures, and its member sorts the states out.
+        if (!founding_ && config_.vdisk_or_retiree(group::tenure_of(state.serial)) == nullptr)
+            transaction.erase(state);
     const std::lock_guard lock(memory_mutex_);
     store_local_facts(local_, transaction);
 }
@@ -94,10 +117,12 @@ void Node::prepare_single() {
 // With `memory_mutex_`. A member's facts are its own, and have no part in the cluster's transactions.
 void Node::store_local_facts(const LocalFacts& facts, Transaction along) {
     if (halted_ && facts.dirty_cache != 0) throw Error("the node is stopping");
-    if (settings_.clustered() && !founding_)
+    if (settings_.clustered() && !founding_) {
         store_->commit({put(facts)});
-    else
+        if (copy_keeper_) copy_keeper_->note({put(facts)});
+    } else {
         config_.apply(store_alone(along.put(facts)));
+    }
     local_ = facts;
 }
 
@@ -153,6 +178,7 @@ void Node::build_layers() {
         storage_ = std::make_unique<Storage>(
             shards_.reactor(), shards_.mesh(),
             back_end_config(settings_, system_id_, id_, cluster_ ? &lease_ : nullptr), steward_);
+        storage_->set_copy_keeper(*copy_keeper_);
         storage_->backend().keep_open(memory_->file());
     });
     group::States states;

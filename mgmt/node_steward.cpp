@@ -1,6 +1,7 @@
 #include "mgmt/node_steward.h"
 
 #include "cache/volume.h"
+#include "mgmt/rescue/copy_keeper.h"
 
 namespace svc::mgmt {
 
@@ -14,21 +15,44 @@ void NodeSteward::serve_in_group(Storage& storage, group::Member& member) {
     member_ = &member;
 }
 
-// A single node's vdisks have never moved, so their tenures are their serials.
+// The last owner may have died before it could copy them to the mdisks.
 std::vector<std::byte> NodeSteward::stored_marks(uint64_t vdisk) {
+    std::vector<std::byte> marks = marks_of(vdisk);
+    copy_marks(vdisk, marks);
+    return marks;
+}
+
+// A single node's vdisks have never moved, so their tenures are their serials.
+std::vector<std::byte> NodeSteward::marks_of(uint64_t vdisk) const {
     if (member_ != nullptr) return member_->marks_of(vdisk);
     const auto found = stored_.find(group::marks_key(vdisk));
     return found != stored_.end() ? found->second : std::vector<std::byte>();
 }
 
 void NodeSteward::store_marks(uint64_t vdisk, std::vector<std::byte> marks, CallbackOf<bool> done) {
-    if (member_ != nullptr) return member_->save_marks(vdisk, std::move(marks), done);
+    marks = rescue::as_edition_after(marks, marks_of(vdisk));
     saves_[vdisk] = {marks, done};
-    homes_.front().states.save(group::marks_key(vdisk), std::move(marks), [this, vdisk](bool stored) {
-        Save save = std::move(saves_.extract(vdisk).mapped());
-        if (stored) stored_[group::marks_key(vdisk)] = std::move(save.marks);
-        save.done(stored);
-    });
+    const CallbackOf<bool> then = [this, vdisk](bool stored) { on_marks_stored(vdisk, stored); };
+    if (member_ != nullptr) return member_->save_marks(vdisk, std::move(marks), then);
+    homes_.front().states.save(group::marks_key(vdisk), std::move(marks), then);
+}
+
+// Only now do they go to the mdisks, which must not have a decision that the next owner may lack.
+void NodeSteward::on_marks_stored(uint64_t vdisk, bool stored) {
+    const Save save = std::move(saves_.extract(vdisk).mapped());
+    if (!stored) return save.done(false);
+    if (member_ == nullptr) stored_[group::marks_key(vdisk)] = save.marks;
+    copy_marks(vdisk, save.marks);
+    storage_->copy_keeper().when_copied([done = save.done] { done(true); });
+}
+
+void NodeSteward::copy_marks(uint64_t vdisk, const std::vector<std::byte>& marks) {
+    StoreChange change{rescue::marks_kind, vdisk};
+    if (!marks.empty()) {
+        const uint64_t tenure = member_ != nullptr ? homes_.front().vdisks.at(vdisk).tenure : vdisk;
+        change.record = put(DiskState{tenure, marks}).record;
+    }
+    storage_->copy_keeper().note({std::move(change)});
 }
 
 void NodeSteward::at_home(uint64_t vdisk, std::function<void(Volumes&)> work) {

@@ -34,6 +34,7 @@ private:
         CallbackOf<bool> done;
     };
 
+    std::vector<std::byte> marks_of(uint64_t vdisk) const;
     void copy_marks(uint64_t vdisk, const std::vector<std::byte>& marks);
     void on_marks_stored(uint64_t vdisk, bool stored);
     void at_home(uint64_t vdisk, std::function<void(Volumes&)> work);
@@ -43,7 +44,7 @@ private:
     const Lease& lease_;
     const std::function<void()> on_findings_;
     Storage* storage_ = nullptr;
-    group::Member* member_ = nullptr;  // Null for a single node, which has the two below instead.
+    group::Member* member_ = nullptr;  // Null for a single node, which has `stored_` instead.
     group::States stored_;
     std::map<uint64_t, Save> saves_;  // By vdisk.
 };

@@ -243,7 +243,10 @@ T parse_record(const std::string& text) {
         return archive::from_text<T>(text);
     } catch (const archive::Json::exception&) {
         // The library's own words may quote the record, and so a secret.
-        throw Error("a {} record of the database in state_dir is damaged; restore it from a backup", T::kind);
+        throw Error(
+            "a {} record of the database in state_dir is damaged; empty state_dir, and run recoversystem or "
+            "let the node join its cluster again",
+            T::kind);
     }
 }
 

@@ -19,6 +19,9 @@ namespace {
 constexpr int single_format = 5;
 constexpr int cluster_format = 6;
 
+constexpr const char* damage_advice =
+    "; empty state_dir, and run recoversystem or let the node join its cluster again";
+
 // SQLite checks its own structure, but would not notice a wrong digit in an extent's address.
 uint32_t checksum(std::string_view record) { return crc32c(std::as_bytes(std::span(record))); }
 
@@ -50,7 +53,7 @@ public:
                 "cluster.etcd back in the configuration file, or give a new system an empty state_dir",
                 path_);
         if (const std::string verdict = query("PRAGMA integrity_check(1)"); verdict != "ok")
-            throw Error("{} is damaged ({}); restore it from a backup", path_, verdict);
+            throw Error("{} is damaged ({}){}", path_, verdict, damage_advice);
         execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
         if (version == 0) create_table();
         if (version != 0 && version < single_format) set_format(is_members);
@@ -70,8 +73,7 @@ public:
         while (step(select)) {
             std::string record = text_of(select);
             if (checksum(record) != sqlite3_column_int64(select.get(), 1))
-                throw Error("{} is damaged (a {} record fails its checksum); restore it from a backup", path_,
-                            kind);
+                throw Error("{} is damaged (a {} record fails its checksum){}", path_, kind, damage_advice);
             records.emplace(sqlite3_column_int64(select.get(), 2), std::move(record));
         }
         return records;
@@ -121,7 +123,7 @@ private:
         if (result == SQLITE_OK || result == SQLITE_DONE) return;
         const bool damaged = result == SQLITE_CORRUPT || result == SQLITE_NOTADB;
         throw Error("cannot use {}: {}{}", path_, sqlite3_errmsg(database_.get()),
-                    damaged ? "; restore it from a backup" : "");
+                    damaged ? damage_advice : "");
     }
 
     void execute(const std::string& sql) {
@@ -163,6 +165,8 @@ private:
 };
 
 }  // namespace
+
+extern const int record_format = cluster_format;
 
 std::unique_ptr<Store> open_sqlite_store(const std::string& path, bool clustered) {
     return std::make_unique<SqliteStore>(path, clustered);

@@ -56,8 +56,8 @@ StateDirectory::StateDirectory(std::string path) : path_(std::move(path)) {
     struct stat status {};
     if (number_in(count_file_) > 0 && (::stat(database().c_str(), &status) != 0 || status.st_size == 0))
         throw Error(
-            "{} is missing or empty, but a system has run here; restore it from a backup, or give a new "
-            "system an empty state_dir",
+            "{} is missing or empty, but a system has run here; put it back, or empty state_dir and run "
+            "recoversystem",
             database());
 }
 
@@ -89,8 +89,8 @@ void StateDirectory::check_changes(uint64_t count) const {
         throw Error(
             "{0} lacks the last {1} changes made here, so vdisks may not be where it says; put the current "
             "one "
-            "back, with its {0}-wal, or remove {2} to use it all the same",
-            database(), made - count, count_path());
+            "back, with its {0}-wal, or empty state_dir and run recoversystem",
+            database(), made - count);
 }
 
 }  // namespace svc::mgmt

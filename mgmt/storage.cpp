@@ -1,5 +1,6 @@
 #include "mgmt/storage.h"
 
+#include "mgmt/rescue/copy_keeper.h"
 #include "mgmt/space.h"
 
 namespace svc::mgmt {
@@ -27,11 +28,13 @@ void Storage::attach_mdisk(const backend::MdiskRecord& disk, uint64_t pool) {
     attached_.insert(disk.serial);
     BlockDevice& device = backend_.device(disk.serial);
     if (pool == 0) return estate_.attach_mdisk(disk.serial, device);
-    estate_.attach_mdisk(disk.serial, device, pool, disk.extent_bytes / sector_bytes, layout_of(disk));
+    BlockDevice& guarded = copy_keeper_->attach(disk.serial, device, pool, layout_of(disk));
+    estate_.attach_mdisk(disk.serial, guarded, pool, disk.extent_bytes / sector_bytes, layout_of(disk));
 }
 
 void Storage::detach_mdisk(uint64_t serial) {
     if (attached_.erase(serial) > 0) estate_.detach_mdisk(serial);
+    copy_keeper_->detach(serial);
 }
 
 Storage::Lower Storage::add_vdisk(uint64_t serial, uint32_t home) {

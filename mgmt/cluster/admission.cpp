@@ -135,12 +135,30 @@ private:
                              {}, records);
         if (!txn) return;
         for (uint32_t group = 0; group < group::max_groups; ++group) {
+            if (const auto states = seed.states.find(group); states != seed.states.end()) {
+                plant_states(live, group, states->second);
+                txn->then.push_back(Operation::put(context_.keys.record(group), encode(group::Record{})));
+                continue;
+            }
             const bool brings_data = options_.has_objects && group == 0;
             put_record(
                 context_.keys, *txn, group,
                 brings_data ? record_listing(context_, node, options_.cache_id(), 1) : group::Record{});
         }
         apply(*txn);
+    }
+
+    // Ahead of the founding, as they may be too many for one transaction.
+    void plant_states(const Live& live, uint32_t group, const group::States& states) {
+        const Keys& keys = context_.keys;
+        const Condition unfounded = Condition::unchanged(keys.identity(), live.at(keys.identity()).modified);
+        const std::string prefix = keys.states(group);
+        context_.etcd.run({{unfounded}, {Operation::erase(prefix, end_of(prefix))}});
+        for (const auto& [key, state] : states)
+            context_.etcd.run(
+                {{unfounded},
+                 {Operation::put(prefix + std::to_string(key),
+                                 {reinterpret_cast<const char*>(state.data()), state.size()})}});
     }
 
     void join(const Live& live) {

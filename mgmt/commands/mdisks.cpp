@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/events.h"
+#include "mgmt/rescue/format.h"
 
 namespace svc::mgmt {
 namespace {
@@ -281,7 +282,11 @@ void release(Job& job, const std::vector<Mdisk>& mdisks) {
             backend::MdiskRecord record = mdisk.disk;
             record.mode = mdisk.held_as;
             tell_back_end(record);
-            job.with_back_end([&](backend::Backend& back_end) { record = back_end.release(mdisk.serial); });
+            // A copy of the configuration has secrets.
+            const uint64_t copy_bytes =
+                record.mode == MdiskMode::managed ? rescue::area_bytes(layout_of(record)) : 0;
+            job.with_back_end(
+                [&](backend::Backend& back_end) { record = back_end.release(mdisk.serial, copy_bytes); });
             job.commit(Transaction().put(Mdisk{mdisk, record}));
         } catch (const Error& error) {
             log::warning("{} may still have our label or reservation: {}", mdisk.name, error.what());

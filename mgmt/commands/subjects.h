@@ -24,6 +24,7 @@ Subject statistics_commands();
 Subject progress_commands();
 Subject health_commands();
 Subject diagnosis_commands();
+Subject rescue_commands();
 Subject user_commands();
 Subject security_commands();
 Subject absent_feature_commands();

@@ -21,6 +21,9 @@ std::span<const Remedy> remedies() {
         {1009, critical, until_drained, concerns_hosts | takes_offline,
          "See status_detail in lsnode NODE. If it waits for a partner that will not return, switch that off "
          "and run recovervdisk."},
+        {1015, warning, none, 0,
+         "Check the mdisk, or add a larger one if it has too little room. Until then, run backupconfig after "
+         "each change."},
         {1020, warning, none, concerns_hosts | dismissible,
          "See that its pool has room, unmap on the host, or raise the level with chvdisk -warning."},
         {1021, warning, none, dismissible,

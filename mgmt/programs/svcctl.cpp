@@ -61,6 +61,19 @@ Console console_on(std::FILE* stream, const std::string& socket_path) {
     std::exit(verdict.status);
 }
 
+// The node has another current folder.
+void make_files_absolute(std::vector<std::string>& words, const Arguments& arguments) {
+    for (const Option& option : arguments.command().options) {
+        if (!names_a_file(option.value) || !arguments.has(option.name)) continue;
+        const std::string& file = arguments.text(option.name);
+        const auto given =
+            std::ranges::adjacent_find(words, [&](const std::string& name, const std::string& value) {
+                return lower_case(name).ends_with(fmt::format("-{}", option.name)) && trimmed(value) == file;
+            });
+        if (given != words.end() && !file.empty()) given[1] = std::filesystem::absolute(file);
+    }
+}
+
 Answer run(std::vector<std::string> words) {
     const std::string socket_path = take_socket_path(words);
     if (words.empty()) return {true, help_for({"help"}).value()};
@@ -80,6 +93,7 @@ Answer run(std::vector<std::string> words) {
     }
     if (well_formed.command().name == "supportbundle")
         return {false, save_support_bundle(socket_path, well_formed)};
+    make_files_absolute(words, well_formed);
     Answer answer = ask_node(socket_path, words);
     if (answer.work.empty()) return answer;
     print(stdout, answer.text);

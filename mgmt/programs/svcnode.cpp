@@ -17,17 +17,20 @@
 #include "mgmt/metrics/endpoint.h"
 #include "mgmt/node.h"
 #include "mgmt/reference.h"
+#include "mgmt/rescue/disk_check.h"
+#include "mgmt/rescue/rebirth.h"
 #include "mgmt/rest/service.h"
 
 namespace svc::mgmt {
 namespace {
 
-constexpr const char* usage = R"(Usage: svcnode --config FILE [--check]
+constexpr const char* usage = R"(Usage: svcnode --config FILE [--check | --check-disks]
 
 Runs a storage node in the foreground, and logs to standard error. Manage it with svcctl.
 
   --config FILE      the configuration; the least is one line: state_dir = "/var/lib/svcnode"
   --check            read FILE, print what it says, and exit
+  --check-disks      verify the disks' labels, configuration copies and maps, and exit
   --reference PAGE   print a generated file: commands, state-machines, svcctl.1, svcnode.8,
                      bash-completion or multipath.conf
   --version, --help
@@ -39,6 +42,7 @@ those, saves the cache in state_dir and exits.
 struct CommandLine {
     std::string config;
     bool check = false;
+    bool check_disks = false;
     std::string text;  // To print instead of running.
 };
 
@@ -54,6 +58,7 @@ struct CommandLine {
 CommandLine parse_command_line(int count, char** words) {
     constexpr auto options = std::to_array<option>({{"config", required_argument, nullptr, 'c'},
                                                     {"check", no_argument, nullptr, 'k'},
+                                                    {"check-disks", no_argument, nullptr, 'd'},
                                                     {"reference", required_argument, nullptr, 'r'},
                                                     {"version", no_argument, nullptr, 'v'},
                                                     {"help", no_argument, nullptr, 'h'},
@@ -66,6 +71,7 @@ CommandLine parse_command_line(int count, char** words) {
         switch (letter) {
             case 'c': line.config = optarg; break;
             case 'k': line.check = true; break;
+            case 'd': line.check_disks = true; break;
             case 'r': line.text = reference_file(optarg, usage); break;
             case 'v': line.text = "svcnode " SVC_VERSION "\n"; break;
             case 'h': line.text = usage; break;
@@ -108,6 +114,7 @@ public:
         } catch (const Error& error) {
             stop(error.what());
         }
+        if (!signalled_ && failures().empty() && rescue::is_recovery_staged(settings_)) restart();
         const std::string failure = failures();
         failure.empty() ? log::info("stopped") : log::error("{}", failure);
         const int status = failure.empty() ? EXIT_SUCCESS : EXIT_FAILURE;
@@ -176,7 +183,6 @@ private:
 
     // True if the cache was drained.
     bool wait_for_end() {
-        bool signalled = false;
         while (true) {
             // One that is deposed again and again must not spin.
             const bool may_restart = std::chrono::steady_clock::now() - started_ > std::chrono::seconds(1);
@@ -189,7 +195,7 @@ private:
             if (number == SIGHUP)
                 log::info("ignoring SIGHUP; restart the node to read its configuration file again");
             if (number != SIGPWR && number != SIGTERM && number != SIGINT) continue;
-            if (number == SIGPWR || std::exchange(signalled, true)) {
+            if (std::exchange(signalled_, true) || number == SIGPWR) {
                 log::info("{}; saving the cache",
                           number == SIGPWR ? "power is failing" : "told again to stop");
                 return false;
@@ -223,6 +229,7 @@ private:
     std::atomic<bool> ready_ = false;
     std::atomic<bool> stopping_ = false;
     std::atomic<bool> halting_ = false;
+    bool signalled_ = false;
     std::string failure_;
     std::atomic<Outcome> outcome_ = Outcome::unknown;
     Node node_;
@@ -240,6 +247,8 @@ int main(int count, char** words) {
     using namespace svc::mgmt;
     try {
         const CommandLine line = parse_command_line(count, words);
+        if (line.text.empty() && line.check_disks)
+            return rescue::check_disks(read_settings(line.config)) ? EXIT_SUCCESS : EXIT_FAILURE;
         if (line.text.empty() && !line.check) return serve(read_settings(line.config), words);
         fmt::print("{}", line.text.empty() ? settings_summary(read_settings(line.config)) : line.text);
         return EXIT_SUCCESS;

@@ -71,6 +71,7 @@ class Node:
         self.socket = self.state_dir / "control.sock"
         self.config_file = self.directory / "node.toml"
         self.wrapper = list(wrapper)
+        self.program = BIN / "svcnode"
         self.mdisk_files: list[Path] = []
         self._log_file = self.directory / "node.log"
         self._log_file.touch()
@@ -146,7 +147,7 @@ class Node:
         """Starts the process without waiting for it to serve."""
         assert not self._process, "the node is already running"
         self.config_file.write_text(to_toml(self.config))
-        command = [*DIE_WITH_PARENT, *self.wrapper, str(BIN / "svcnode"), "--config", str(self.config_file)]
+        command = [*DIE_WITH_PARENT, *self.wrapper, str(self.program), "--config", str(self.config_file)]
         with self._log_file.open("ab") as log:
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True

@@ -211,7 +211,7 @@ def test_a_newer_or_damaged_database_is_refused_and_left_as_it_is(node):
         assert reason in failed_start(node).splitlines()[-1]
         assert file.read_bytes() == before
     file.write_bytes(b"not a database" * 100)
-    assert "restore it from a backup" in failed_start(node).splitlines()[-1]
+    assert "run recoversystem" in failed_start(node).splitlines()[-1]
     file.write_bytes(good)
     node.start()
     assert node.vdisk()["status"] == "online"
@@ -231,7 +231,7 @@ def test_a_missing_database_is_never_replaced_by_an_empty_one(node):
     assert node.vdisk()["status"] == "online"
 
 
-def test_a_database_that_is_out_of_date_is_used_only_on_purpose(node):
+def test_a_database_that_is_out_of_date_is_refused(node):
     node.provision("old")
     file, backup = node.state_dir / "config.db", node.directory / "backup.db"
     with closing(sqlite3.connect(file)) as live, closing(sqlite3.connect(backup)) as copy:
@@ -243,8 +243,8 @@ def test_a_database_that_is_out_of_date_is_used_only_on_purpose(node):
     for each in node.state_dir.glob("config.db*"):
         each.unlink()
     shutil.copy(backup, file)
-    node.start()
-    assert [(row["name"], row["status"]) for row in node.json("lsvdisk")] == [("old", "online")]
+    for _ in range(4):  # Each start counts as changes, which must not add up to those that it lacks.
+        assert "the mdisks hold a newer configuration" in failed_start(node).splitlines()[-1]
 
 
 def test_a_password_in_an_array_url_is_never_shown(make_node):

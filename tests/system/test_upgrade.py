@@ -7,21 +7,13 @@ import pytest
 
 from harness.iscsi import ScsiError
 from harness.pair_fixtures import PairVolume
+from harness.rescue import crc32c
 from harness.system import MIB
 from harness.volume import Volume
 
 IDENTITY = "/svcnode/lab/live/identity"
 MARKS_BIT = 1 << 62
 LISTINGS = ["lsvdisk", "lsvdiskextent", "lsmdiskgrp", "lshostvdiskmap"]
-
-
-def crc32c(data):
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
-    return crc ^ 0xFFFFFFFF
 
 
 def age(node, version):
