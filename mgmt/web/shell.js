@@ -95,7 +95,7 @@ export class Shell {
     const feeds = [this.#healthFeed, ...this.#feeds];
     const troubles = feeds.map((feed) => feed.trouble).filter(Boolean);
     const silent = troubles.some((trouble) => trouble instanceof NoAnswer);
-    const problems = this.#healthFeed.trouble ? null : this.#problems;
+    const problems = silent || this.#healthFeed.trouble ? null : this.#problems;
     const times = feeds.map((feed) => feed.updated).filter(Boolean);
     const [level, words] = verdict(problems);
     const text = silent

@@ -40,7 +40,8 @@ function hostBox(host, hurt) {
 // A long column keeps its worst boxes, and one for all the others.
 function folded({ title, view, boxes }) {
   if (boxes.length <= MOST_BOXES) return { title, boxes };
-  const kept = new Set(boxes.toSorted((one, other) => rank(other) - rank(one)).slice(0, MOST_BOXES - 1));
+  const interest = (box) => (box.level === "idle" ? -1 : rank(box));
+  const kept = new Set(boxes.toSorted((one, other) => interest(other) - interest(one)).slice(0, MOST_BOXES - 1));
   const others = boxes.filter((box) => !kept.has(box));
   const level = worst(others.map((box) => box.level));
   const troubled = others.filter((box) => rank(box) >= LEVELS.indexOf("warning")).length;

@@ -297,7 +297,7 @@ def test_no_file_of_the_page_turns_text_into_markup():
 def test_a_long_list_is_paged_sorted_and_searched(node, page):
     node.svcctl("mkmdiskgrp -name pool0 -ext 16 -mdisk mdisk0:mdisk1")
     for number in range(30):
-        node.svcctl(f"mkvdisk -name v{number} -mdiskgrp pool0 -size {number + 1}")
+        node.ask(f"mkvdisk -name v{number} -mdiskgrp pool0 -size {number + 1}")
     page.visit(node, view="Vdisks")
     page.wait_for("footer", "25 of 30")
     assert page.texts("td.name") == [f"v{number}" for number in range(25)]
