@@ -38,14 +38,11 @@ Reply lsremedy(Job& /*job*/, const Arguments& arguments) {
 }
 
 Reply metrics(Job& job, const Arguments& /*arguments*/) {
-    Reply reply;
-    auto page = std::make_unique<Exposition>();
-    add_state_metrics(*page, job);
-    add_traffic_metrics(*page, job);
-    job.unlocked([&] {
-        reply = Reply::message(trimmed(page->text()));
-        page.reset();
-    });
+    Exposition page;
+    add_state_metrics(page, job);
+    add_traffic_metrics(page, job);
+    Reply reply{Reply::Shape::message};
+    job.unlocked([&] { reply.rows.emplace_back().add("message", trimmed(page.finish())); });
     return reply;
 }
 

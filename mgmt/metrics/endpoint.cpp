@@ -1,5 +1,7 @@
 #include "mgmt/metrics/endpoint.h"
 
+#include <malloc.h>
+
 #include "mgmt/node.h"
 
 namespace svc::mgmt {
@@ -28,6 +30,8 @@ rest::Response MetricsEndpoint::answer(const rest::Request& request) {
     const std::unique_lock turn(one_at_a_time_, patience_);
     if (!turn) return plain_response(503, "Too many scrapes are waiting; try again\n");
     Answer page = node_.execute({"metrics"}, {.role = Role::monitor});
+    // Each connection's thread has a heap of its own, which would keep what a large page took.
+    if (page.text.size() > 4 * mib) ::malloc_trim(0);
     return plain_response(page.refused ? 500 : 200, std::move(page.text));
 }
 

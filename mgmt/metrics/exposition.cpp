@@ -18,24 +18,41 @@ std::string as_utf8(const std::string& text) {
 
 double in_seconds(uint64_t nanos) { return static_cast<double>(nanos) / second; }
 
+// The library's objects take several times the memory of their text.
+constexpr size_t series_a_batch = 256;
+
+struct PendingFamily {
+    void write_batch() {
+        const std::string text = prometheus::TextSerializer().Serialize(batch);
+        // Only the first keeps the lines HELP and TYPE.
+        parts.push_back(parts.empty() ? text : text.substr(text.find("\nsvcnode_") + 1));
+        batch.front().metric.clear();
+    }
+
+    std::vector<prometheus::MetricFamily> batch;  // Of one.
+    std::vector<std::string> parts;
+};
+
 }  // namespace
 
 struct Exposition::Families {
     prometheus::ClientMetric& add(std::string_view name, std::string_view help, prometheus::MetricType type,
                                   const Labels& labels) {
-        auto place = places.find(name);
-        if (place == places.end()) {
-            place = places.emplace(name, list.size()).first;
-            list.push_back({"svcnode_" + std::string(name), std::string(help), type});
-        }
-        prometheus::ClientMetric& metric = list[place->second].metric.emplace_back();
+        auto place = by_name.find(name);
+        if (place == by_name.end())
+            place =
+                by_name
+                    .emplace(name, PendingFamily{{{"svcnode_" + std::string(name), std::string(help), type}}})
+                    .first;
+        PendingFamily& family = place->second;
+        if (family.batch.front().metric.size() == series_a_batch) family.write_batch();
+        prometheus::ClientMetric& metric = family.batch.front().metric.emplace_back();
         for (const auto& [label, value] : labels)
             metric.label.push_back({std::string(label), as_utf8(value)});
         return metric;
     }
 
-    std::vector<prometheus::MetricFamily> list;
-    std::map<std::string, size_t, std::less<>> places;
+    std::map<std::string, PendingFamily, std::less<>> by_name;
 };
 
 Exposition::Exposition() : families_(std::make_unique<Families>()) {}
@@ -63,6 +80,17 @@ void Exposition::latencies(std::string_view name, std::string_view help, const L
     }
 }
 
-std::string Exposition::text() const { return prometheus::TextSerializer().Serialize(families_->list); }
+std::string Exposition::finish() {
+    size_t bytes = 0;
+    for (auto& [name, family] : families_->by_name) {
+        family.write_batch();
+        for (const std::string& part : family.parts) bytes += part.size();
+    }
+    std::string text;
+    text.reserve(bytes);
+    for (const auto& [name, family] : std::exchange(families_->by_name, {}))
+        for (const std::string& part : family.parts) text += part;
+    return text;
+}
 
 }  // namespace svc::mgmt

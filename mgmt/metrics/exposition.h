@@ -23,7 +23,8 @@ public:
     void counter(std::string_view name, std::string_view help, const Labels& labels, double value);
     void latencies(std::string_view name, std::string_view help, const Labels& labels, const Tally& tally);
 
-    std::string text() const;
+    // Leaves it empty.
+    std::string finish();
 
 private:
     struct Families;

@@ -103,9 +103,9 @@ def test_a_path_may_be_called_anything(make_node):
     assert Scrape(node).lint().value("path_usable", path=f'{node.directory}/a"}} 1\n\\ é \ufffd.img') == 1
 
 
-def test_more_meters_than_a_shard_gives_at_once(make_node):
-    node = make_node(mdisks=1, mdisk_mib=16 * 1024, cache_mib=16)
-    count = 800
+def test_more_meters_and_alerts_than_one_report_holds(make_node):
+    node = make_node(mdisks=1, mdisk_mib=16 * 1024, cache_mib=16, ups=True)
+    count = 900
     node.provision("v0", mib=16)
     for lun in range(1, count):
         node.ask(f"mkvdisk -mdiskgrp pool0 -size 16 -name v{lun}")
@@ -117,6 +117,15 @@ def test_more_meters_than_a_shard_gives_at_once(make_node):
     names = re.findall(r'^svcnode_vdisk_commands_total\{vdisk="(\w+)",op="read"\} 1$', text, re.MULTILINE)
     assert sorted(names) == sorted(f"v{lun}" for lun in range(count))
     assert f'svcnode_host_commands_total{{host="host0",op="read"}} {count}\n' in text
+    Scrape(node).lint()
+
+    node.kill()
+    node.lose_memory()
+    node.start()
+    assert f'svcnode_unfixed_events{{event_id="1003",severity="critical"}} {count}\n' in node.svcctl("metrics")
+    problems = json.loads(node.try_svcctl("health -json").stdout)
+    assert sorted(row["object_name"] for row in problems if row["event_id"] == "1003") == sorted(names)
+    assert node.try_svcctl("health").stdout.endswith(f"health -json lists the other {count + 1 - 50}.\n")
 
 
 def test_bad_and_slow_requests_cost_only_themselves(make_node):
