@@ -124,11 +124,8 @@ void WriteBack::count_stable(uint64_t age) {
     --dirty_pages_;
     destager_.count_dirty(-1);
     if (barrier_.pages > 0 && age <= barrier_.age) --barrier_.pages;
-    if (dirty_pages_ == 0) failing_ = false;
-    if (failed_at_ && (!failing_ || has_stopped_failing())) {
-        failed_at_.reset();
+    if (dirty_pages_ == 0 && std::exchange(failing_, false))
         backing_.shard.events().clear(destage_failed, {EventObject::Type::vdisk, backing_.vdisk});
-    }
 }
 
 void WriteBack::release(Page& page) {

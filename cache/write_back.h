@@ -8,7 +8,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "cache/destager.h"
@@ -99,7 +98,6 @@ private:
     void end_destage(Page& page, Status status);
     void on_failure(const DestageRun& run);
     void retry();
-    bool has_stopped_failing() const;
     void report_stuck_pages();
 
     bool range_is_stable(BlockIo& io) const;
@@ -133,8 +131,7 @@ private:
     bool paused_ = false;
     bool abandoned_ = false;
     bool failing_ = false;
-    std::optional<Nanos> failed_at_;  // Last, while the alert stands.
-    uint64_t stuck_pages_ = 0;        // As the destager was last told.
+    uint64_t stuck_pages_ = 0;  // As the destager was last told.
     WaitChannel quiet_;
 };
 

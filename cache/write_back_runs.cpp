@@ -118,8 +118,7 @@ void WriteBack::end_destage(Page& page, Status status) {
 void WriteBack::on_failure(const DestageRun& run) {
     const Status status = run.io.status;
     if (abandoned_) return;
-    failing_ = true;
-    if (!std::exchange(failed_at_, backing_.shard.now()))
+    if (!std::exchange(failing_, true))
         backing_.shard.events().raise(destage_failed, {EventObject::Type::vdisk, backing_.vdisk},
                                       fmt::format("{} at sector {}", describe(status), run.io.sector));
     if (!retry_timer_.running()) retry_timer_.start(retry_delay, [this] { retry(); });
@@ -130,11 +129,6 @@ void WriteBack::on_failure(const DestageRun& run) {
     if (status != Status::offline) return;
     paused_ = true;
     resume_all(range_waiters_, status);
-}
-
-// A busy vdisk is never clean. Its failed pages have had their turn by then.
-bool WriteBack::has_stopped_failing() const {
-    return failed_.empty() && backing_.shard.now() - *failed_at_ > 3 * retry_delay;
 }
 
 void WriteBack::report_stuck_pages() {
