@@ -69,9 +69,10 @@ std::unique_ptr<Store> finish_recovery(std::unique_ptr<Store> store, const Setti
                 "and run recoversystem again",
                 staged_path(settings));
         if (!store->load(membership_kind).empty()) dissolve_blank_cluster(settings, blank.system.id);
-        if (const LocalFacts facts = load_local_facts(*store); facts.dirty_cache != 0)
-            for (const std::string& empty_cache : {facts.cache_path, settings.state_dir + "/cache.dump"})
-                ::unlink(empty_cache.c_str());
+        // The blank node's cache holds nothing, and would pass for another run's.
+        const LocalFacts facts = load_local_facts(*store);
+        ::unlink(facts.cache_path.c_str());
+        if (facts.dirty_cache != 0) ::unlink((settings.state_dir + "/cache.dump").c_str());
         replace_records(*store, staged.records);
     }
     remove_backup(staged_path(settings));

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.copy_fixtures import FAST, Site, Vdisk
+from harness.remote_fixtures import require_write_protected, wait_for_state
 from harness.rescue import (
     AREA,
     TAG_BYTES,
@@ -157,6 +158,35 @@ def test_no_write_reaches_an_mdisk_before_the_change_that_it_rests_on(make_rig):
             flush.result()
     assert during == before
     assert rig.array.holds(sector)
+
+
+def test_a_primary_that_had_become_the_secondary_comes_back_as_that(sites):
+    master, aux = sites.replicate("r")
+    sites.near.run("switchrcrelationship -primary aux r")
+    wait_for_state(sites.far, "r", "consistent_synchronized")
+    aux.write(0, 1)
+    stop_and_forget(sites.near, copies=len(sites.near.show("lsmdiskgrp")))
+    aux.write(2, 1)
+    sites.near.node.start()
+    recover(sites.near.node)
+    require_write_protected(master)
+    sites.wait_until_connected()
+    assert wait_for_state(sites.near, "r", "consistent_synchronized")["primary"] == "aux"
+    master.verify()
+
+
+def test_what_an_image_may_have_made_stale_unrecorded_waits_for_recovervdisk(make_site):
+    site = make_site(pools=1, mdisk_mib=128)
+    for number, name in enumerate(["mirrored", "source"], start=3):
+        site.node.add_mdisk_file(2)
+        site.node.wait_for_mdisks(number + 1)
+        site.run(f"mkvdisk -name {name} -mdiskgrp pool0 -vtype image -mdisk mdisk{number}")
+    site.run(f"addvdiskcopy -mdiskgrp pool0 -syncrate {FAST} -wait mirrored")
+    site.run("mksnapshot -name snap source")
+    stop_and_forget(site, copies=1)
+    site.node.start()
+    recover(site.node)
+    assert statuses(site.node) == {"mirrored": "offline", "source": "online", "snap": "offline"}
 
 
 def test_surviving_cache_memory_is_taken_up(cabled_site):
