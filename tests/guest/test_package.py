@@ -75,6 +75,7 @@ def test_the_quick_start_gives_a_host_its_disk(machine, guest):
         else:
             machine.sh(commands.replace(manual.HOST_IQN, iscsi.HOST_IQN))
     write(guest, guest.disk("iscsi_tcp"), "first")
+    assert "Read-only file system" in machine.try_sh("svcctl backupconfig -file /tmp/backup").stderr
     facts = machine.sh(f"cd /proc/{machine.pid()}; stat -c %U .; cat status limits")
     assert "\nCapEff:\t0000000000221000\n" in facts  # CAP_SYS_ADMIN, CAP_SYS_RAWIO and CAP_NET_ADMIN.
     assert re.match(r"svcnode\n.*\nSeccomp:\t2\n.*\nMax locked memory +unlimited", facts, re.DOTALL)

@@ -1,6 +1,4 @@
 # What `cmake --install` puts in place, and the Debian package that `cpack -G DEB` makes of it.
-install(CODE "set(CMAKE_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS  # Whatever the umask.
-    OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)")
 install(TARGETS svcnode svcctl)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/LICENSE copyright DESTINATION share/doc/svcnode)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/svcnode)
@@ -14,6 +12,7 @@ install(SCRIPT generate.cmake)
 set(CPACK_GENERATOR DEB)
 set(CPACK_SOURCE_GENERATOR "")
 set(CPACK_STRIP_FILES ON)
+set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_SOURCE_DIR}/permissions.cmake)
 set(CPACK_PACKAGE_CONTACT "The svcnode maintainers <maintainers@svcnode.invalid>" CACHE STRING "The package's maintainer")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "SAN volume controller that runs in userspace")
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
