@@ -47,6 +47,13 @@ enum class Reserved : uint8_t {
     must_wait,  // Submit `Operation::reserve`.
 };
 
+// Another way to do a request's job, such as a mirror's other copy.
+class StandIn {
+public:
+    virtual ~StandIn() = default;
+    virtual bool is_ready() const = 0;
+};
+
 struct BlockIo : ListNode {  // The link, too, is the device's until `done`.
     Operation operation = Operation::read;
     bool fua = false;
@@ -59,6 +66,7 @@ struct BlockIo : ListNode {  // The link, too, is the device's until `done`.
     uint64_t sectors = 0;  // Not 0. At most `max_io_sectors` where there is data.
     PageSpan data;         // `sectors` long, starting on a sector boundary.
     Callback done;
+    const StandIn* stand_in = nullptr;  // While it is ready, a stalled device soon gives the request up.
 
     // The device's own, from `submit` until `done`.
     WaitEntry wait;
@@ -110,6 +118,8 @@ public:
     virtual uint64_t sectors() const = 0;
     // False while requests would fail with `Status::offline`.
     virtual bool online() const = 0;
+    // True while requests would wait for a path to come back.
+    virtual bool is_stalled() const { return false; }
     virtual uint32_t max_atomic_sectors() const { return 0; }
     // The aligned unit in which `unmap` frees space; 0 if it only writes zeros.
     virtual uint32_t unmap_granularity_sectors() const { return 0; }

@@ -27,6 +27,8 @@ bool ExtentMap::online() const {
                        [](const BlockDevice* device) { return device->online(); });
 }
 
+bool ExtentMap::is_stalled() const { return std::ranges::any_of(devices_, &BlockDevice::is_stalled); }
+
 ExtentMap::Location ExtentMap::locate(uint64_t sector) const {
     const uint64_t unit = sector / unit_sectors_;
     const Run& run = *std::prev(std::partition_point(
@@ -62,6 +64,7 @@ void ExtentMap::send_piece(BlockIo& io) {
     piece.prepare(io.operation, location.sector, count, io.data_of(first, count),
                   [this, &io, &piece] { on_piece_done(io, piece); });
     piece.charge_like(io);
+    piece.stand_in = stand_in;
     io.progress.position += count;
     ++io.progress.pending;
     location.device->submit(piece);

@@ -29,6 +29,9 @@ public:
     void submit(BlockIo& io) override;
     uint64_t sectors() const override { return units_ * unit_sectors_; }
     bool online() const override;
+    bool is_stalled() const override;
+
+    const StandIn* stand_in = nullptr;  // For all its requests.
 
 private:
     struct Run {

@@ -19,6 +19,7 @@ public:
     void submit(BlockIo& io) override;
     uint64_t sectors() const override { return device == nullptr ? 0 : device->sectors(); }
     bool online() const override { return device != nullptr && device->online(); }
+    bool is_stalled() const override { return device != nullptr && device->is_stalled(); }
     uint32_t unmap_granularity_sectors() const override {
         return device == nullptr ? 0 : device->unmap_granularity_sectors();
     }
@@ -93,6 +94,7 @@ public:
     void assign(const Placement& placement, const Locator& locate);
     uint64_t stamp() const { return stamp_; }
     bool online() const { return units_.online(); }
+    void set_stand_in(const StandIn* stand_in) { units_.stand_in = stand_in; }
     PagedMap& pages() { return pages_; }
 
 private:

@@ -47,6 +47,7 @@ void IntentLog::reshape(const Shape& shape, const Locator& locate) {
             logged_.clear();
         }
         logs_.back().area.assign(place.placement, locate);
+        logs_.back().area.set_stand_in(shape.stand_in);
     }
     // A copy that is shrinking may differ beyond the new end until it is trimmed, which every copy is.
     if (shape.sectors != sectors_ || shape.region_sectors != region_sectors_) resize(shape);

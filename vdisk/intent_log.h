@@ -27,6 +27,7 @@ public:
         uint64_t sectors = 0;
         uint64_t region_sectors = 0;
         std::vector<Place> places;
+        const StandIn* stand_in = nullptr;  // For a place whose mdisk has stalled.
     };
 
     // Only while nothing is in flight.

@@ -64,6 +64,8 @@ public:
     // Takes a later placement, once that is stored. Safe under I/O if it only adds to the current one.
     void grow(const Placement& placement);
     BlockDevice& device() { return journal_; }
+    bool is_stalled() const { return extents_.is_stalled() || map_chunks_.is_stalled(); }
+    void set_stand_in(const StandIn* stand_in) { extents_.stand_in = map_chunks_.stand_in = stand_in; }
     ThinMap* thin() { return thin_ ? &*thin_ : nullptr; }
     // Before another node changes the vdisk: once no request is in flight, drops all that has been read of
     // the map and the journal. `done` runs from the run queue. One call at a time.

@@ -36,6 +36,7 @@ Mirror::Copy Mirror::make_copy(const CopyPlan& plan) {
     }
     copy.group = grounds_.group_of(plan.placement);
     copy.disk = std::make_unique<ManagedDisk>(*copy.group, plan_.serial, plan.placement, locate_);
+    copy.disk->set_stand_in(this);
     copy.device = &copy.disk->device();
     copy.thin = copy.disk->thin();
     if (copy.thin != nullptr) {
@@ -63,7 +64,7 @@ void Mirror::reshape() {
         return log_.reset();
     }
     if (!log_) log_.emplace(grounds_, ledger_, plan_.serial, [this] { return online(); });
-    IntentLog::Shape shape{plan_.sectors, plan_.region_sectors};
+    IntentLog::Shape shape{plan_.sectors, plan_.region_sectors, {}, this};
     for (const CopyPlan& copy : plan_.copies) shape.places.push_back({copy.log, copy.log_is_first});
     log_->reshape(shape, locate_);
     cursor_ = std::min(cursor_, plan_.sectors);
@@ -95,6 +96,12 @@ uint64_t Mirror::mark_of(const Copy& copy, const Marks& marks) const {
 bool Mirror::online() const {
     return std::ranges::any_of(
         copies_, [this](const Copy& copy) { return is_current(copy) && copy.device->online(); });
+}
+
+// Only a stalled mdisk asks, so such a copy is another than the one that waits.
+bool Mirror::is_ready() const {
+    return log_ && std::ranges::any_of(
+                       copies_, [this](const Copy& copy) { return is_current(copy) && copy.is_prompt(); });
 }
 
 bool Mirror::is_sparse() const {

@@ -11,7 +11,7 @@
 
 namespace svc::vdisk {
 
-class Mirror {
+class Mirror final : private StandIn {
 public:
     // `plan` is the vdisk's, and changes in more than its rates and thin space only along with `reshape`.
     Mirror(Grounds& grounds, Ledger& ledger, const Plan& plan, Locator locate);
@@ -64,6 +64,9 @@ private:
     static constexpr size_t max_copies = 3;
 
     struct Copy {
+        bool is_prompt() const {
+            return device->online() && !(disk ? disk->is_stalled() : device->is_stalled());
+        }
         void end_syncing() {
             is_syncing = has_passed = false;
             probation = 0;
@@ -95,6 +98,7 @@ private:
     bool must_promise(const Copy& copy) const {
         return copy.thin != nullptr && (is_current(copy) || copy.probation != 0);
     }
+    bool is_ready() const override;
     bool lacks_a_copy() const;
     bool is_in_doubt(Range range) const;
     Copy make_copy(const CopyPlan& plan);

@@ -41,8 +41,7 @@ Task<Nanos> Mirror::sweep() {
     const Status loaded = co_await prepare();
     if (loaded != Status::ok) co_return retry_pause;
     for (Copy& copy : copies_) {
-        if (!is_stale(copy) || copy.is_syncing || !copy.device->online() ||
-            grounds_.shard.now() < attach_after_)
+        if (!is_stale(copy) || copy.is_syncing || !copy.is_prompt() || grounds_.shard.now() < attach_after_)
             continue;
         copy.is_syncing = true;
         restart_sweep();
@@ -124,9 +123,9 @@ Task<bool> Mirror::record_progress() {
                 copy.probation = ++probations_;
                 on_work();
             }
-            const bool is_ready = is_swept && (copy.thin == nullptr || copy.has_passed);
+            const bool is_whole = is_swept && (copy.thin == nullptr || copy.has_passed);
             const uint64_t filled = std::max(cursor_, mark::filled_sectors(mark_of(copy)));
-            marks.values[copy.id] = is_ready ? mark::current : mark::stale(filled);
+            marks.values[copy.id] = is_whole ? mark::current : mark::stale(filled);
         }
         return true;
     });

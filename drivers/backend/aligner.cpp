@@ -51,8 +51,8 @@ void Aligner::start(BlockIo& io, Pool<Bounce>& pool) {
     bounce.pool = &pool;
     bounce.request = &io;
     bounce.position = io.sector;
-    bounce.piece.owner = io.owner;
-    bounce.piece.weight = io.weight;
+    bounce.piece.charge_like(io);
+    bounce.piece.stand_in = io.stand_in;
     step(bounce);
 }
 

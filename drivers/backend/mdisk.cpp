@@ -18,6 +18,8 @@ std::pair<uint64_t, uint64_t> range_of(const BlockIo& io, uint32_t block_sectors
     return {round_up(next, block_sectors), round_down(io.end(), block_sectors)};
 }
 
+bool has_stand_in(const BlockIo& io) { return io.stand_in != nullptr && io.stand_in->is_ready(); }
+
 }  // namespace
 
 Mdisk::Mdisk(RouteHost& host, MdiskPools& pools, const MdiskRecord& remembered)
@@ -65,13 +67,30 @@ void Mdisk::on_paths_changed() {
     adopt_limits();
     was_online_ = online();
     // Every check of a healthy path comes here too, and must not wake anybody.
-    if (before != std::tuple(online(), sectors(), unmap_granularity_sectors()))
+    const bool has_resumed = !is_stalled() && std::exchange(has_recalled_, false);
+    if (has_resumed || before != std::tuple(online(), sectors(), unmap_granularity_sectors()))
         host_.on_availability_changed();
-    if (online()) return;
+    if (!online()) fail_queued([](const BlockIo& /*io*/) { return true; });
+}
+
+void Mdisk::on_long_stall() {
+    has_recalled_ = true;
+    fail_queued(has_stand_in);
+    multipath.recall([](const Command& command) {
+        return command.piece_of ? has_stand_in(*command.piece_of)
+                                : std::ranges::all_of(command.requests, has_stand_in);
+    });
+}
+
+void Mdisk::fail_queued(bool (*is_meant)(const BlockIo&)) {
     List<BlockIo> requests;
     queue_.take_all(requests);
     while (!requests.empty()) {
         BlockIo& io = requests.pop_front();
+        if (!is_meant(io)) {
+            queue_.push_back(io);
+            continue;
+        }
         io.status = Status::offline;
         if (io.progress.pending == 0) finish(io, Status::offline);
     }
@@ -91,7 +110,7 @@ void Mdisk::submit(BlockIo& io) {
 }
 
 void Mdisk::enqueue(BlockIo& io) {
-    if (!online()) return finish(io, Status::offline);
+    if (!online() || (multipath.is_long_stalled() && has_stand_in(io))) return finish(io, Status::offline);
     io.status = Status::ok;
     io.progress = {.sequence = static_cast<uint64_t>(shard_.now())};
     queue_.push_back(io);

@@ -31,6 +31,7 @@ public:
     void submit(BlockIo& io) override;
     uint64_t sectors() const override { return record.sectors; }
     bool online() const override { return multipath.online(); }
+    bool is_stalled() const override { return multipath.is_stalled(); }
     uint32_t unmap_granularity_sectors() const override { return limits_.unmap_granularity_sectors; }
 
     void tune(const Tuning& tuning);
@@ -44,6 +45,8 @@ public:
 private:
     void on_finished(Command& command, Status status) override;
     void on_paths_changed() override;
+    void on_long_stall() override;
+    void fail_queued(bool (*is_meant)(const BlockIo&));
     void adopt_limits();
 
     void enqueue(BlockIo& io);
@@ -64,6 +67,7 @@ private:
     WaitEntry dispatch_entry_;
     Limits limits_;
     bool was_online_ = false;
+    bool has_recalled_ = false;
     bool zeroing_refused_ = false;
     std::string controller_;
     std::vector<uint64_t> disk_actuator_starts_;

@@ -24,7 +24,8 @@ Multipath::Multipath(RouteHost& host, MultipathClient& client, uint64_t serial)
       client_(client),
       serial_(serial),
       retry_timer_(shard_),
-      no_path_timer_(shard_) {}
+      no_path_timer_(shard_),
+      stall_timer_(shard_) {}
 
 void Multipath::submit(Command& command) {
     command.first_sent = shard_.now();
@@ -193,6 +194,8 @@ void Multipath::update() {
     has_lease();  // To hear of its renewal.
     if (can_send()) {
         no_path_timer_.cancel();
+        stall_timer_.cancel();
+        long_stalled_ = false;
         online_ = true;
         absence.clear();
         if (std::exchange(reported_offline_, false)) {
@@ -202,6 +205,7 @@ void Multipath::update() {
         send_waiting();
     } else if (online_ && !no_path_timer_.running()) {
         no_path_timer_.start(host_.timeouts.no_path, [this] { on_no_path(); });
+        time_stall();
     }
     // Nothing waits for an unmanaged disk, so it has no time of grace.
     const auto in_use = [](const Route* route) { return route->shown() == Route::State::active; };
@@ -213,6 +217,23 @@ void Multipath::on_no_path() {
     if (!has_lease()) return;
     give_up();
     report_if_offline();
+}
+
+void Multipath::time_stall() {
+    stall_timer_.start(std::max(host_.timeouts.no_path / 10, millisecond), [this] {
+        if (!online_ || !has_lease()) return;
+        long_stalled_ = true;
+        time_stall();
+        client_.on_long_stall();
+    });
+}
+
+void Multipath::recall(bool (*is_meant)(const Command&)) {
+    for (Command& command : waiting_) {
+        if (!is_meant(command)) continue;
+        List<Command>::remove(command);
+        client_.on_finished(command, Status::offline);
+    }
 }
 
 bool Multipath::has_lease() {

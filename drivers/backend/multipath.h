@@ -18,6 +18,8 @@ public:
     virtual void on_finished(Command& command, Status status) = 0;
     // Any of `ready`, `online` and the routes may have changed.
     virtual void on_paths_changed() = 0;
+    // Again and again, while `is_long_stalled`.
+    virtual void on_long_stall() = 0;
 };
 
 class Multipath {
@@ -31,6 +33,11 @@ public:
     bool ready() { return can_send() && sent_ < window_ && has_lease(); }
     // Stays true for `Timeouts::no_path` after the last path has failed.
     bool online() const { return online_; }
+    bool is_stalled() const { return !can_send(); }
+    // It has been so for a tenth of that time.
+    bool is_long_stalled() const { return long_stalled_; }
+    // Fails some of what is waiting.
+    void recall(bool (*is_meant)(const Command&));
     // Goes offline for good.
     void shut_down();
     // Fails what is waiting, and is offline until it can send again.
@@ -85,6 +92,7 @@ private:
     void fail(Command& command, Status status);
     void update();
     void on_no_path();
+    void time_stall();
     bool has_lease();
     void on_renewal();
 
@@ -112,12 +120,14 @@ private:
     uint32_t successes_ = 0;             // Since the window last changed.
     Timer retry_timer_;
     Timer no_path_timer_;
+    Timer stall_timer_;
     WaitEntry renewal_;
     Nanos next_failover_ = 0;
     Nanos next_error_event_ = 0;
 
     bool owned_ = false;
     bool online_ = false;
+    bool long_stalled_ = false;
     bool shut_down_ = false;
     bool reported_offline_ = false;
     bool fence_wanted_ = false;

@@ -183,9 +183,12 @@ def site(make_site: Callable[..., Site]) -> Site:
 
 
 @pytest.fixture
-def cabled_site(make_rig: Callable[..., Rig]) -> tuple[Site, list[Cable]]:
-    """A single node whose two pools each hang on a cable of their own. The first is LUN 1."""
-    rig = make_rig(no_path_timeout="300ms")
+def cabled_site(make_rig: Callable[..., Rig], request: pytest.FixtureRequest) -> tuple[Site, list[Cable]]:
+    """A single node whose two pools each hang on a cable of their own. The first is LUN 1.
+
+    Its parameter, if any, is `no_path_timeout`.
+    """
+    rig = make_rig(no_path_timeout=getattr(request, "param", "300ms"))
     for cable in rig.cables:
         rig.add_lun(cables=[cable])
     rig.node.start()

@@ -1,6 +1,9 @@
 """Volume mirroring: either array may go, and a stale copy is never read."""
 
 import struct
+import time
+
+import pytest
 
 from harness.copy_fixtures import FAST, destroy
 from harness.oracle import SECTOR
@@ -39,6 +42,24 @@ def test_hosts_do_not_notice_a_lost_array_and_only_what_changed_is_copied_back(c
         wait_for_copies(vdisk, ("online", "yes"), ("online", "yes"))
         cable.cut()
         load.wait_for(50)
+    vdisk.verify()
+
+
+@pytest.mark.parametrize("cabled_site", ["40s"], indirect=True)
+def test_io_goes_on_long_before_a_lost_array_is_given_up_but_waits_for_the_last_one(cabled_site):
+    site, (cable, other) = cabled_site
+    vdisk = make_mirror(site)
+    with vdisk.load() as load:
+        cable.cut()
+        wait_for_copies(vdisk, ("online", "no"), ("online", "yes"))
+        load.wait_for(50)
+        other.cut()
+        time.sleep(5)  # Longer than a request with another copy would wait.
+        cable.mend()
+        other.mend()
+        wait_for_copies(vdisk, ("online", "yes"), ("online", "yes"))
+        load.wait_for(50)
+    site.run("rmvdiskcopy -copy 1 v")
     vdisk.verify()
 
 
