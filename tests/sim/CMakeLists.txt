@@ -9,6 +9,17 @@ endif()
 string(LENGTH "${SVC_SANITIZE}" sanitized)
 set_property(SOURCE main.cpp seams.cpp PROPERTY COMPILE_DEFINITIONS SVC_SANITIZED=$<BOOL:${sanitized}>)
 
+# A program that defines all that FILE does has no use for the library's object, if that holds nothing else.
+function(make_replaceable file)
+  cmake_path(GET file PARENT_PATH library)
+  set_property(SOURCE ${CMAKE_SOURCE_DIR}/${file} DIRECTORY ${CMAKE_SOURCE_DIR}/${library}
+               PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+endfunction()
+
+# See seams.cpp.
+make_replaceable(core/assert.cpp)
+make_replaceable(core/log.cpp)
+
 add_executable(svcsim)
 target_link_libraries(svcsim PRIVATE sim)
 
@@ -24,9 +35,7 @@ function(plant name file right wrong)
   endif()
   file(WRITE ${copy}.new "${changed}")
   file(COPY_FILE ${copy}.new ${copy} ONLY_IF_DIFFERENT)
-  # The linker then has no use for the library's own object, if that holds nothing else.
-  cmake_path(GET source PARENT_PATH library)
-  set_property(SOURCE ${source} DIRECTORY ${library} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+  make_replaceable(${file})
   add_executable(svcsim_${name} ${copy})
   target_link_libraries(svcsim_${name} PRIVATE sim)
 endfunction()
