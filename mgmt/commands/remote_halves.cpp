@@ -533,7 +533,9 @@ Side side_of(const Job& job, const Relationship& relationship) {
             .sectors = vdisk.plan.sectors,
             .block_bytes = vdisk.plan.block_bytes,
             .vdisk = vdisk,
-            .change_vdisk = job.config.vdisks.at(vdisk.plan.replica.change_vdisk)};
+            .change_vdisk = vdisk.plan.replica.owns_change_vdisk
+                                ? Object()
+                                : Object(job.config.vdisks.at(vdisk.plan.replica.change_vdisk))};
 }
 
 std::vector<const Relationship*> members_of(const Job& job, uint64_t set) {

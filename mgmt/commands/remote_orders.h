@@ -25,7 +25,7 @@ struct Side {
     uint64_t sectors = 0;
     uint32_t block_bytes = 0;
     Object vdisk;
-    Object change_vdisk;
+    Object change_vdisk;  // Only one that an admin named: SVC's clients take any other for their doing.
     bool online = false;
     vdisk::ReplicaFacts facts;
 };

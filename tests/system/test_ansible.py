@@ -107,7 +107,7 @@ def test_objects_are_made_listed_changed_and_removed(make_system):
 def test_replication_is_set_up_and_taken_down(two_systems):
     east, west, variables = two_systems
     table = east.make("table")
-    for site, name in (west, "table"), (east, "archive"), (west, "archive"):
+    for site, name in (west, "table"), (east, "archive"), (west, "archive"), (east, "logs"), (west, "logs"):
         site.run(f"mkvdisk -name {name} -mdiskgrp pool0 -size 4")
 
     converge("replicate.yml", variables, always={"start of the group"})
@@ -120,7 +120,7 @@ def test_replication_is_set_up_and_taken_down(two_systems):
     converge("unreplicate.yml", variables)
     for site in east, west:
         assert listed(site.node, "lspartnership", "location") == ["local"]
-    assert sorted(listed(west.node, "lsvdisk", "name")) == ["archive", "table"]
+    assert sorted(listed(west.node, "lsvdisk", "name")) == ["archive", "logs", "table"]
 
 
 def test_a_volume_migrates_to_another_system(two_systems):

@@ -1,4 +1,4 @@
-# It expects the vdisks table and archive on both systems.
+# It expects the vdisks table, archive and logs on both systems.
 - hosts: localhost
   gather_facts: false
   collections: [ibm.spectrum_virtualize]
@@ -23,6 +23,9 @@
       ibm_svc_manage_replication:
         {<<: *east, name: archive, master: archive, aux: archive, remotecluster: west, copytype: GMCV,
          cyclingperiod: 60, state: present}
+    - name: asynchronous relationship
+      ibm_svc_manage_replication:
+        {<<: *east, name: logs, master: logs, aux: logs, remotecluster: west, copytype: global, state: present}
     - name: master's change volume
       ibm_svc_manage_cv: {<<: *east, rname: archive, cvname: east_cv, basevolume: archive, state: present}
     - name: aux's change volume

@@ -10,7 +10,7 @@
       ibm_svc_manage_cv: {<<: *west, rname: archive, cvname: west_cv, ismaster: false, state: absent}
     - name: relationships
       ibm_svc_manage_replication: {<<: *east, name: "{{ item }}", state: absent}
-      loop: [archive, table]
+      loop: [archive, logs, table]
     - name: group
       ibm_svc_manage_replicationgroup: {<<: *east, name: db, state: absent}
     - name: partnership
