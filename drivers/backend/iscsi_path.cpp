@@ -242,8 +242,10 @@ void IscsiPath::schedule_flush() {
 
 void IscsiPath::service(uint32_t events) {
     if (iscsi_service(context_, static_cast<int>(events & (EPOLLIN | EPOLLOUT | EPOLLERR | EPOLLHUP))) < 0) {
-        // A refused login says more than the closing of the connection that follows it.
-        return drop(iscsi_get_error(context_));
+        // A refused login says more than the closing of the connection that follows it. After the login,
+        // libiscsi says only that it may not reconnect.
+        return drop(iscsi_is_logged_in(context_) != 0 ? "the connection was lost"
+                                                      : iscsi_get_error(context_));
     }
     if (broken_ || (events & (EPOLLERR | EPOLLHUP | EPOLLRDHUP)) != 0) {
         const bool refused = exchange_.entry.linked() && exchange_.status != SCSI_STATUS_GOOD;

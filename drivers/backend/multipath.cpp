@@ -286,12 +286,13 @@ bool Multipath::claim_failover() {
 
 void Multipath::describe(MdiskStatus& status) const {
     double total = 0;
-    for (const Route* route : routes_) total += route->recent_bytes();
+    const auto carried = [](const Route* route) { return is_good(route) ? route->recent_bytes() : 0; };
+    for (const Route* route : routes_) total += carried(route);
     status.fencing = "none";
     bool reserved = false;
     for (const Route* route : routes_) {
         status.paths.push_back(route->status());
-        if (total > 0) status.paths.back().share = route->recent_bytes() / total;
+        if (total > 0) status.paths.back().share = carried(route) / total;
         if (route->shown() != Route::State::active) continue;
         ++status.active_paths;
         reserved |= route->key() != 0;

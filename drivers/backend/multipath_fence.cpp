@@ -169,7 +169,8 @@ Task<Outcome> Multipath::preempt(Route& route, NodeSet in_doubt, bool& aborted) 
     }
     if (outcome.ok() && !stale.empty())
         shard_.events().raise(events::fenced, object(),
-                              fmt::format("{} keys preempted through {}", stale.size(), route.name()));
+                              fmt::format("{} key{} preempted through {}", stale.size(),
+                                          stale.size() == 1 ? "" : "s", route.name()));
     co_return outcome;
 }
 
