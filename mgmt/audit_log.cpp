@@ -19,14 +19,17 @@ namespace {
 constexpr int audit_format = 1;
 constexpr off_t max_audit_file_bytes = 4 * mib;
 constexpr size_t max_audited_word_bytes = 256;
+constexpr size_t max_audited_line_bytes = 1024;
+constexpr uint64_t max_refusals_an_hour = 100;
 
-std::string audited_word(std::string_view word) {
-    if (word.size() > max_audited_word_bytes)
-        return shell_quoted(word.substr(0, max_audited_word_bytes)) + "...";
-    return shell_quoted(word);
+std::string audit_text(const nlohmann::json& json) {
+    return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-std::string audited_line(const Arguments& arguments) {
+std::string line_with_cut_words(const Arguments& arguments, size_t word_bytes) {
+    const auto audited_word = [word_bytes](std::string_view word) {
+        return shell_quoted(word.substr(0, word_bytes)) + (word.size() > word_bytes ? "..." : "");
+    };
     std::string line(arguments.command().name);
     for (const Option& option : arguments.command().options) {
         if (!arguments.has(option.name)) continue;
@@ -35,6 +38,15 @@ std::string audited_line(const Arguments& arguments) {
         line += " " + (option.is_secret() ? "####" : audited_word(arguments.text(option.name)));
     }
     return arguments.operand() ? line + " " + audited_word(arguments.object()) : line;
+}
+
+// Quoting and JSON can make a word six times as long. Cutting the line's end would let options hide the
+// object.
+std::string audited_line(const Arguments& arguments) {
+    for (size_t word_bytes = max_audited_word_bytes;; word_bytes /= 2) {
+        std::string line = line_with_cut_words(arguments, word_bytes);
+        if (word_bytes == 0 || audit_text(line).size() <= max_audited_line_bytes) return line;
+    }
 }
 
 std::vector<std::string> audit_lines(std::ifstream file) {
@@ -108,9 +120,25 @@ void AuditLog::sync() {
 
 void AuditLog::record(const Caller& caller, const Arguments& arguments, std::string object_id,
                       uint32_t result) {
-    // Or any monitor could push the others' entries out in moments.
-    if (arguments.command().role == Role::any_user && result != 0) return;
-    const std::string command = audited_line(arguments);
+    add(caller, audited_line(arguments), std::move(object_id), result);
+}
+
+uint64_t AuditLog::count_refusal(uint64_t user) {
+    const std::lock_guard lock(mutex_);
+    const auto hour_ago = std::chrono::steady_clock::now() - std::chrono::hours(1);
+    std::erase_if(refusals_, [hour_ago](const auto& each) { return each.second.since < hour_ago; });
+    return ++refusals_[user].count;
+}
+
+void AuditLog::record_refusal(const Caller& caller, const Arguments& arguments, uint32_t result) {
+    const uint64_t count = caller.user != 0 ? count_refusal(caller.user) : 0;
+    if (count > max_refusals_an_hour) return;
+    const char* note =
+        count == max_refusals_an_hour ? " # more refusals are left out, for up to an hour" : "";
+    add(caller, audited_line(arguments) + note, "", result);
+}
+
+void AuditLog::add(const Caller& caller, const std::string& command, std::string object_id, uint32_t result) {
     if (!caller.address.empty())
         log::info("{} at {} ran {}, with the result {}", caller.name, caller.address, command, result);
     const std::lock_guard lock(mutex_);
@@ -118,7 +146,7 @@ void AuditLog::record(const Caller& caller, const Arguments& arguments, std::str
         AuditEntry{next_sequence_++, wall_milliseconds() / 1000, caller.name, caller.address,
                    command,          std::move(object_id),       result};
     json["format"] = audit_format;
-    const std::string line = json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+    const std::string line = audit_text(json);
     try {
         append(line);
     } catch (const Error& error) {

@@ -2,7 +2,9 @@
 // the database nor etcd, and can be read while the node is down. For any thread but a shard.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -30,10 +32,20 @@ public:
 
     // A full disk costs the entry, with a warning, as the command has happened by now.
     void record(const Caller& caller, const Arguments& arguments, std::string object_id, uint32_t result);
+    // For a command that has changed nothing. A user gets only so many of these an hour, or anybody could
+    // push the others' entries out in moments.
+    void record_refusal(const Caller& caller, const Arguments& arguments, uint32_t result);
     // Oldest first.
     std::vector<AuditEntry> entries() const;
 
 private:
+    struct Refusals {
+        std::chrono::steady_clock::time_point since = std::chrono::steady_clock::now();
+        uint64_t count = 0;
+    };
+
+    uint64_t count_refusal(uint64_t user);
+    void add(const Caller& caller, const std::string& command, std::string object_id, uint32_t result);
     void open();
     void append(const std::string& line);
     void sync();
@@ -43,7 +55,8 @@ private:
     mutable std::mutex mutex_;
     FileDescriptor file_;
     uint64_t next_sequence_ = 0;
-    Worker syncer_;  // So that a command does not wait for a second disk write.
+    std::map<uint64_t, Refusals> refusals_;  // By the user's serial.
+    Worker syncer_;                          // So that a command does not wait for a second disk write.
 };
 
 }  // namespace svc::mgmt

@@ -35,6 +35,19 @@ bool Job::has_claimed(const Object& object) const {
     return std::any_of(first, last, [this](const auto& claim) { return claim.second.job == this; });
 }
 
+void Job::check_caller() const {
+    if (caller.user == 0 || has_begun_changes_) return;
+    const User* user = config.users.find(caller.user);
+    if (user == nullptr || user->generation != caller.generation ||
+        !permits(config.user_groups.at(user->group).role, caller.role))
+        throw Refusal(Code::not_authorized, "The user {} has changed meanwhile; log in again", caller.name);
+}
+
+void Job::begin_changes() {
+    check_caller();
+    has_begun_changes_ = true;
+}
+
 Object Job::new_object(const RegistryBase& registry, const Arguments& arguments) {
     Object object = registry.unused(1).front();
     apply_name(object, registry, arguments);

@@ -59,7 +59,14 @@ public:
 
     bool has_committed() const { return has_committed_; }
 
-    // Takes the cluster's lock, if there is one to take, and catches up. Throws Error.
+    // Throws Refusal if the calling user has lost its token or its role since the command arrived. A command
+    // that has begun its changes is left to finish them.
+    void check_caller() const;
+    // Checks the caller for the last time. A commit does this itself.
+    void begin_changes();
+    bool has_begun_changes() const { return has_begun_changes_; }
+
+    // Takes the cluster's lock, if there is one to take, catches up, and checks the caller. Throws Error.
     void lock_cluster();
     // Waits until every node that is present acts on all that this one knows, but not long for one that is
     // late.
@@ -141,6 +148,7 @@ private:
     uint64_t sequence_ = 0;  // Of what the handler has seen under that lock.
     bool in_doubt_ = false;
     bool has_committed_ = false;
+    bool has_begun_changes_ = false;
     std::vector<std::shared_ptr<Pending>> unconfirmed_;
 };
 

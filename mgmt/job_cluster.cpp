@@ -28,9 +28,11 @@ void Job::lock_cluster() {
     const auto turn = take_turn();
     node_.take_update();
     sequence_ = cluster()->sequence();
+    check_caller();
 }
 
 void Job::commit(Transaction transaction) {
+    begin_changes();
     has_committed_ = true;
     config.drop_orphaned_throttles(transaction.changes);
     if (cluster() == nullptr) {

@@ -23,6 +23,16 @@ constexpr std::chrono::minutes busy_patience{5};
 constexpr std::chrono::seconds passing_patience{10};
 constexpr std::chrono::minutes idle_interval{1};  // Of workers that are woken for all that they do.
 
+// Without etcd, this node would not hear that a user has been locked or removed.
+void check_may_change(const Job& job) {
+    job.check_caller();
+    if (job.caller.user == 0 || job.cluster() == nullptr) return;
+    if (const std::string fault = job.cluster()->fault(); !fault.empty())
+        throw Error(
+            "Over REST this node only lists and shows, as {}; use another node, or svcctl on this one",
+            fault);
+}
+
 }  // namespace
 
 Node::Node(Settings settings, Process process)
@@ -141,18 +151,22 @@ void Node::with_job(const std::function<void(Job&)>& work) {
     }
 }
 
-Reply Node::run(const Arguments& arguments, const Caller& caller) {
+Reply Node::run(const Arguments& arguments, const Caller& caller, bool& failed_midway) {
     const Command& command = arguments.command();
     const auto deadline = std::chrono::steady_clock::now() + passing_patience;
     std::optional<Reply> reply;
     while (!reply) {
         with_job([&](Job& job) {
             job.caller = caller;
+            if (!command.is_read_only()) check_may_change(job);
             if (command.changes_configuration()) job.lock_cluster();
             try {
                 reply = command.run(job, arguments);
-            } catch (const PassingRefusal&) {
-                if (job.has_committed() || std::chrono::steady_clock::now() > deadline) throw;
+            } catch (const Error& error) {
+                failed_midway |= job.has_begun_changes();
+                if (dynamic_cast<const PassingRefusal*>(&error) == nullptr || job.has_committed() ||
+                    std::chrono::steady_clock::now() > deadline)
+                    throw;
                 job.pause(std::chrono::milliseconds(20));
             }
             job.conclude();
@@ -161,17 +175,24 @@ Reply Node::run(const Arguments& arguments, const Caller& caller) {
     return std::move(*reply);
 }
 
-// A command that fails may have changed something on its way, so that is recorded too.
 Reply Node::run_audited(const Arguments& arguments, const Caller& caller) {
+    const bool is_read_only = arguments.command().is_read_only();
+    bool failed_midway = false;
     try {
-        Reply reply = run(arguments, caller);
+        authorize(caller, arguments);
+        Reply reply = run(arguments, caller, failed_midway);
+        if (is_read_only) return reply;
         const Field* id = reply.shape == Reply::Shape::message ? reply.rows.front().find("id") : nullptr;
         audit_->record(caller, arguments, id != nullptr ? id->value : "", 0);
         return reply;
     } catch (const Error& error) {
         const auto* refusal = dynamic_cast<const Refusal*>(&error);
-        audit_->record(caller, arguments, "",
-                       static_cast<uint32_t>(refusal != nullptr ? refusal->code : Code::failed));
+        const Code code = refusal != nullptr ? refusal->code : Code::failed;
+        if (is_read_only && code != Code::not_authorized) throw;
+        if (failed_midway)
+            audit_->record(caller, arguments, "", static_cast<uint32_t>(code));
+        else
+            audit_->record_refusal(caller, arguments, static_cast<uint32_t>(code));
         throw;
     }
 }
@@ -184,9 +205,7 @@ void Node::inspect(const std::function<void(const Configuration&)>& look) {
 Answer Node::execute(const std::vector<std::string>& words, const Caller& caller) {
     try {
         const Arguments arguments(words);
-        authorize(caller, arguments);
-        Reply reply =
-            arguments.command().is_read_only() ? run(arguments, caller) : run_audited(arguments, caller);
+        Reply reply = run_audited(arguments, caller);
         if (arguments.has("filtervalue")) filter_rows(reply.rows, arguments.text("filtervalue"));
         if (reply.rows.size() > reply.last_rows)
             reply.rows.erase(reply.rows.begin(), reply.rows.end() - static_cast<ptrdiff_t>(reply.last_rows));

@@ -114,7 +114,7 @@ private:
     void tell_event_log(const Changes& changes);
     void announce_loss(const group::Loss& loss);
     void with_job(const std::function<void(Job&)>& work);
-    Reply run(const Arguments& arguments, const Caller& caller);
+    Reply run(const Arguments& arguments, const Caller& caller, bool& failed_midway);
     Reply run_audited(const Arguments& arguments, const Caller& caller);
     Report answer(const Question& question);
     void stop_workers();

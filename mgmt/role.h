@@ -25,9 +25,10 @@ std::string_view role_name(Role role);
 
 struct Caller {
     Role role = Role::local;
-    uint64_t user = 0;    // A User's serial, unless the caller is local.
-    std::string name;     // Of that user, or of the Unix account.
-    std::string address;  // Empty if the caller is local.
+    uint64_t user = 0;        // A User's serial, unless the caller is local.
+    std::string name;         // Of that user, or of the Unix account.
+    std::string address;      // Empty if the caller is local.
+    uint64_t generation = 0;  // That user's, at the login.
 };
 
 }  // namespace svc::mgmt

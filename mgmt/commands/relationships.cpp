@@ -181,6 +181,10 @@ void change_volumes(Job& job, const Relationship& relationship, uint64_t partner
 }
 
 Reply chrcrelationship(Job& job, const Arguments& arguments) {
+    for (const char* option : {"masterchange", "auxchange"})
+        if (arguments.has(option) && !permits(job.caller.role, Role::administrator))
+            throw Refusal(Code::not_authorized, "-{} overwrites a vdisk, and so needs the role Administrator",
+                          option);
     arguments.require_some_option();
     arguments.refuse_together("consistgrp", "noconsistgrp");
     arguments.refuse_together("masterchange", "nomasterchange");
@@ -317,7 +321,8 @@ Subject remote_copy_commands() {
           {},
           mkrcrelationship},
          {"chrcrelationship",
-          "Change a relationship. Its type changes only while it is stopped.",
+          "Change a relationship. Its type changes only while it is stopped. Naming a change volume needs "
+          "the role Administrator.",
           Role::copy_operator,
           {new_name,
            group,

@@ -78,6 +78,7 @@ std::vector<Side> order_here(Job& job, uint64_t partner, const Order& order) {
 static Outcome outcome_there(Job& job, uint64_t partner, const Order& order) {
     const std::string name = partner_name(job, partner);
     const bool describes = order.kind == Order::Kind::describe;
+    if (!describes && !order.is_rehearsal) job.begin_changes();
     job.conclude();
     Outcome outcome;
     try {

@@ -1,4 +1,5 @@
 // The users of REST and the web page, and their groups.
+#include "core/log.h"
 #include "mgmt/commands/subjects.h"
 #include "mgmt/job.h"
 #include "mgmt/rest/passwords.h"
@@ -84,19 +85,18 @@ const User& calling_user(const Job& job) {
 
 Reply chcurrentuser(Job& job, const Arguments& arguments) {
     const User before = calling_user(job);
-    if (arguments.text("password") == arguments.text("oldpassword"))
-        throw Refusal(Code::invalid_value, "The new password is the old one; choose another");
+    rest::check_password_change(arguments.text("oldpassword"), arguments.text("password"));
     bool is_right = false;
     job.unlocked(
         [&] { is_right = rest::password_matches(before.password_hash, arguments.text("oldpassword")); });
-    // So a stolen token is good for one guess.
+    if (!is_right)
+        log::warning("refused a wrong old password from {} as {}", job.caller.address, before.name);
     const std::string hash = is_right ? hash_of_given_password(job, arguments, "") : before.password_hash;
     job.lock_cluster();
+    job.check_caller();
     User user = job.take(calling_user(job));
-    if (user.generation != before.generation)
-        throw Refusal(Code::not_authorized, "The user {} has changed meanwhile; log in again", user.name);
     set_password_hash(user, hash);
-    if (!is_right) ++user.generation;
+    if (!is_right) ++user.generation;  // Whoever has stolen one token may have more.
     job.commit(Transaction().put(user));
     if (!is_right) throw Refusal(Code::not_authorized, "-oldpassword is wrong; log in again");
     return {};

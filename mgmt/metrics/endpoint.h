@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "mgmt/rest/http_server.h"
+#include "mgmt/rest/quota.h"
 
 namespace svc::mgmt {
 
@@ -20,7 +21,8 @@ private:
 
     Node& node_;
     const std::chrono::nanoseconds patience_;
-    std::timed_mutex one_at_a_time_;  // So that no flood takes more than a core, or much memory.
+    std::timed_mutex one_at_a_time_;  // So that no flood takes more than a core.
+    rest::Quota pages_;               // That are not yet read, by address. Each may be large.
     rest::HttpServer server_;
 };
 

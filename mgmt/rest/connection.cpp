@@ -15,6 +15,11 @@ Connection::Connection(FileDescriptor socket, std::string address, int stopping)
       stopping_(stopping),
       tls_(nullptr, SSL_free) {}
 
+bool Connection::is_stopping() const {
+    pollfd watched{stopping_, POLLIN};
+    return ::poll(&watched, 1, 0) > 0;
+}
+
 bool Connection::wait_for(short event) const {
     const auto left =
         std::chrono::ceil<std::chrono::milliseconds>(deadline_ - std::chrono::steady_clock::now());

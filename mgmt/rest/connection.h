@@ -26,6 +26,7 @@ public:
     const std::string& address() const { return address_; }
     void allow(std::chrono::nanoseconds time) { deadline_ = std::chrono::steady_clock::now() + time; }
     bool is_late() const { return std::chrono::steady_clock::now() >= deadline_; }
+    bool is_stopping() const;
 
     // Nothing if the peer has gone, or is late.
     std::optional<char> peek();

@@ -18,32 +18,16 @@ Response try_later(std::string_view reason, Nanos wait) {
     return response;
 }
 
+Response bad_token() {
+    return Response::refusal(403, "X-Auth-Token is missing, wrong or has expired; get one from /rest/auth");
+}
+
 }  // namespace
 
-// In the queue of logins.
-class Doorkeeper::Place {
-public:
-    Place(Doorkeeper& keeper, const std::string& address) : keeper_(keeper) {
-        const std::lock_guard lock(keeper_.queue_mutex_);
-        if (keeper_.queue_.size() >= max_waiting_logins ||
-            keeper_.queue_.count(address) >= max_waiting_logins_an_address)
-            throw try_later("Too many logins are under way", second);
-        place_ = keeper_.queue_.insert(address);
-    }
-    Place(const Place&) = delete;
-    Place& operator=(const Place&) = delete;
-    ~Place() {
-        const std::lock_guard lock(keeper_.queue_mutex_);
-        keeper_.queue_.erase(place_);
-    }
-
-private:
-    Doorkeeper& keeper_;
-    std::multiset<std::string>::iterator place_;
-};
-
 Doorkeeper::Doorkeeper(Node& node, const Settings& settings)
-    : node_(node), tokens_(clock_, settings.token_lifetime, settings.token_idle_timeout) {}
+    : node_(node),
+      tokens_(clock_, settings.token_lifetime, settings.token_idle_timeout),
+      logins_(max_waiting_logins, max_waiting_logins_an_address) {}
 
 void Doorkeeper::refuse_guesser(const Request& request) {
     if (const Nanos wait = guesses_.wait(request.address, request.user_name); wait > 0)
@@ -54,7 +38,8 @@ std::string Doorkeeper::log_in(const Request& request) {
     if (request.user_name.empty())
         throw Response::refusal(403, "Give the headers X-Auth-Username and X-Auth-Password");
     refuse_guesser(request);
-    const Place place(*this, request.address);
+    const Quota::Place place = logins_.take(request.address);
+    if (!place) throw try_later("Too many logins are under way", second);
     const std::lock_guard turn(turn_mutex_);
     refuse_guesser(request);
 
@@ -76,18 +61,21 @@ std::string Doorkeeper::log_in(const Request& request) {
     return tokens_.issue({user.serial, user.generation});
 }
 
+void Doorkeeper::log_out(const Request& request) {
+    if (!tokens_.revoke(request.token)) throw bad_token();
+}
+
 Doorkeeper::Visitor Doorkeeper::admit(const Request& request) {
     std::optional<Visitor> visitor;
     if (const auto holder = tokens_.holder_of(request.token))
         node_.inspect([&](const Configuration& config) {
             const User* user = config.users.find(holder->user);
             if (user == nullptr || user->generation != holder->generation) return;
-            visitor = {{config.user_groups.at(user->group).role, user->serial, user->name, request.address},
+            visitor = {{config.user_groups.at(user->group).role, user->serial, user->name, request.address,
+                        user->generation},
                        user->must_change_password};
         });
-    if (!visitor)
-        throw Response::refusal(403,
-                                "X-Auth-Token is missing, wrong or has expired; get one from /rest/auth");
+    if (!visitor) throw bad_token();
     return *visitor;
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,6 +32,7 @@ struct Response {
     std::string body;
     std::string content_type = "application/json";
     std::map<std::string, std::string> headers;
+    std::shared_ptr<void> place;  // In a Quota. It is kept until the body has been sent, or given up.
 };
 
 // It may block, and may throw a Response.

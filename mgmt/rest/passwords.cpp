@@ -41,6 +41,12 @@ void check_password(const std::string& password) {
             min_password_length, max_password_length);
 }
 
+void check_password_change(const std::string& old_password, const std::string& password) {
+    check_password(password);
+    if (password == old_password)
+        throw Refusal(Code::invalid_value, "The new password is the old one; choose another");
+}
+
 std::string hash_password(const std::string& password) {
     std::array<char, crypto_pwhash_STRBYTES> hash{};
     if (!run_argon2([&] {

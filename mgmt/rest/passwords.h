@@ -8,6 +8,8 @@ namespace svc::mgmt::rest {
 
 // Throws Refusal for one that is too short, or that an HTTP header could not carry.
 void check_password(const std::string& password);
+// The same, and for one that is the old one.
+void check_password_change(const std::string& old_password, const std::string& password);
 // Throws Error.
 std::string hash_password(const std::string& password);
 // No password matches an empty hash, and finding that out takes as long as with any other.

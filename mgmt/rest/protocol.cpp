@@ -157,11 +157,14 @@ public:
 
     void run() {
         for (size_t count = 1; !is_last_ && stream_.await_request(); ++count) {
+            // Requests that were sent ahead need no wait, which is where a stop is otherwise noticed.
+            if (connection_.is_stopping()) return;
             is_answered_ = false;
             is_last_ = count == max_requests_a_connection;
             if (!process_request(stream_, false, is_last_,
                                  [this](httplib::Request& request) { prepare(request); }))
                 return;
+            place_.reset();
             if (!is_answered_) return;
             connection_.allow(timeout_);
         }
@@ -204,6 +207,7 @@ private:
 
     void give(rest::Response ours, httplib::Response& theirs) {
         connection_.allow(response_patience);
+        place_ = std::move(ours.place);
         theirs.status = ours.status;
         theirs.body = std::move(ours.body);
         theirs.headers = {
@@ -223,7 +227,8 @@ private:
     const rest::Handler& handler_;
     const std::chrono::nanoseconds timeout_;
     BoundedStream stream_;
-    bool is_answered_ = false;  // By the handler, so all of the request has been read.
+    std::shared_ptr<void> place_;  // Of the response that is being sent.
+    bool is_answered_ = false;     // By the handler, so all of the request has been read.
     bool is_last_ = false;
 };
 

@@ -3,6 +3,7 @@
 #include "mgmt/node.h"
 #include "mgmt/rest/command_line.h"
 #include "mgmt/rest/openapi.h"
+#include "mgmt/rest/passwords.h"
 #include "mgmt/web_files.h"
 
 namespace svc::mgmt::rest {
@@ -10,16 +11,7 @@ namespace {
 
 // With the logins that may wait, these leave some connections free.
 constexpr size_t max_running_commands = 48;
-
-struct Counted {
-    explicit Counted(std::atomic<size_t>& its_count) : count(its_count), place(++count) {}
-    Counted(const Counted&) = delete;
-    Counted& operator=(const Counted&) = delete;
-    ~Counted() { --count; }
-
-    std::atomic<size_t>& count;
-    const size_t place;
-};
+constexpr size_t max_running_commands_a_user = 16;
 
 void require_method(const Request& request, const std::string& method) {
     if (request.method == method) return;
@@ -49,6 +41,7 @@ Service::Service(Node& node, const Settings& settings)
     : node_(node),
       openapi_(openapi_description()),
       doorkeeper_(node, settings),
+      commands_(max_running_commands, max_running_commands_a_user),
       tls_(settings),
       server_({"listen.rest", settings.rest.value(), settings.request_timeout, &tls_},
               [this](const Request& request) { return answer(request); }) {}
@@ -78,7 +71,19 @@ Response Service::call(const Request& request, std::span<const std::string> path
         const Command& command = find_command(path.front());
         if (must_change_password && command.role != Role::any_user && command.name != "lscurrentuser")
             return Response::refusal(403, "This user must first set a new password, with chcurrentuser");
-        return execute(command_line(command, path.subspan(1), request.body), caller, refused_status);
+        const std::vector<std::string> words = command_line(command, path.subspan(1), request.body);
+        const Quota::Place place = commands_.take(caller.name);
+        if (!place)
+            return Response::refusal(
+                429, fmt::format("At most {} commands may be under way, and {} of one user; try again",
+                                 max_running_commands, max_running_commands_a_user));
+        if (command.name == "chcurrentuser") {
+            // The token ends before the guess, so a stolen one is good for only one, with or without etcd.
+            const Arguments arguments(words);
+            check_password_change(arguments.text("oldpassword"), arguments.text("password"));
+            doorkeeper_.log_out(request);
+        }
+        return execute(words, caller, refused_status);
     } catch (const Refusal& refusal) {
         // Ansible's info module asks for the listings of every release, and does not survive a 404.
         const bool is_not_found = refusal.code == Code::unknown_command && !path.front().starts_with("ls");
@@ -87,10 +92,6 @@ Response Service::call(const Request& request, std::span<const std::string> path
 }
 
 Response Service::execute(const std::vector<std::string>& words, const Caller& caller, int refused_status) {
-    const Counted running(running_commands_);
-    if (running.place > max_running_commands)
-        return Response::refusal(429,
-                                 fmt::format("{} commands are under way; try again", max_running_commands));
     Answer answer = node_.execute(words, caller);
     if (answer.refused) return command_refusal(refused_status, answer.text);
     answer.text.pop_back();  // The line end, as clients compare the whole body.

@@ -1,7 +1,6 @@
 // All that a node serves on `listen.rest`: its commands, as SVC's clients call them, and the web page.
 #pragma once
 
-#include <atomic>
 #include <span>
 
 #include "mgmt/rest/certificate.h"
@@ -23,7 +22,7 @@ private:
     Node& node_;
     const std::string openapi_;
     Doorkeeper doorkeeper_;
-    std::atomic<size_t> running_commands_ = 0;
+    Quota commands_;  // Under way, by user.
     TlsContexts tls_;
     HttpServer server_;
 };

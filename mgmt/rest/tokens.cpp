@@ -47,9 +47,9 @@ std::optional<Tokens::Holder> Tokens::holder_of(const std::string& token) {
     return found->second.holder;
 }
 
-void Tokens::revoke(const std::string& token) {
+bool Tokens::revoke(const std::string& token) {
     const std::lock_guard lock(mutex_);
-    entries_.erase(digest_of(token));
+    return entries_.erase(digest_of(token)) > 0;
 }
 
 }  // namespace svc::mgmt::rest

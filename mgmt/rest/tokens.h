@@ -27,7 +27,8 @@ public:
     std::string issue(const Holder& holder);
     // Nothing if it is unknown or has expired. Otherwise this counts as a use.
     std::optional<Holder> holder_of(const std::string& token);
-    void revoke(const std::string& token);
+    // False if there was none.
+    bool revoke(const std::string& token);
 
 private:
     struct Entry {

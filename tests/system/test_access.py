@@ -5,7 +5,8 @@ import json
 import ssl
 import stat
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from datetime import datetime
 
 import pytest
@@ -96,12 +97,61 @@ def test_each_role_has_its_commands(node):
     assert ann.call("lscurrentuser")["role"] == "Monitor"
 
 
-def test_no_command_that_a_monitor_may_run_is_named_as_a_change(node):
-    paths = Rest(node).request("GET", "/rest/openapi.json").json["paths"]
-    open_to_all = {path for path, item in paths.items() if item["post"].get("x-role") == "Monitor"}
-    changes = ("/mk", "/ch", "/rm", "/add", "/start", "/stop", "/re", "/mi", "/mo", "/sw")
-    assert "/lsvdisk" in open_to_all
-    assert [path for path in open_to_all if path.startswith(changes)] == []
+def test_only_listings_and_these_commands_need_less_than_an_administrator(node):
+    commands = {}
+    for path, item in Rest(node).request("GET", "/rest/openapi.json").json["paths"].items():
+        name, role = path.split("/")[1], item["post"].get("x-role", "none")
+        if role not in ("Administrator", "SecurityAdmin") and not (name.startswith("ls") and role == "Monitor"):
+            commands.setdefault(role, set()).add(name)
+    flash = {verb + noun for verb in ("prestart", "start", "stop", "ch") for noun in ("fcmap", "fcconsistgrp")}
+    remote = {verb + noun for verb in ("start", "stop", "switch", "ch") for noun in ("rcrelationship", "rcconsistgrp")}
+    assert commands == {
+        "none": {"auth", "logout"},
+        "any": {"chcurrentuser"},
+        "Monitor": {"catauditlog", "exportsystemcert", "health", "hostsetup", "metrics", "showsettings", "top"},
+        "CopyOperator": flash | remote,
+        "Service": {"cheventlog", "detectmdisk", "rmnode", "showlog", "stopsystem"},
+    }
+
+
+def test_only_an_administrator_names_a_change_volume(node):
+    ann = user_in(node, "CopyOperator")
+    assert "r does not exist" in ann.refusal("chrcrelationship", "r", name="other")
+    options = {"masterchange": "payroll"}, {"auxchange": "payroll"}
+    for option in options:
+        assert DENIED in ann.refusal("chrcrelationship", "r", **option)
+    node.svcctl("chuser -usergrp Administrator ann")
+    for option in options:
+        assert "r does not exist" in ann.refusal("chrcrelationship", "r", **option)
+
+
+@contextmanager
+def queue_of(call):
+    """Makes twelve calls, four at a time, which hash in turn, and enters the block when the first has ended."""
+    with ThreadPoolExecutor(4) as pool:
+        answers = [pool.submit(call, number) for number in range(12)]
+        assert next(as_completed(answers)).result().status == 200
+        yield
+        assert all(answer.result().status in (200, 403) or DENIED in answer.result().json for answer in answers)
+
+
+def check_that_queued_commands_lapse(ann, node, change):
+    with queue_of(lambda number: ann.try_call("mkuser", name=f"u{number}", usergrp="Monitor", password=PASSWORD)):
+        node.svcctl(change)
+        users = node.json("lsuser")
+    assert node.json("lsuser") == users
+
+
+@pytest.mark.parametrize("change", ["rmuser ann", "chuser -usergrp Administrator ann"])
+def test_a_command_that_is_under_way_lapses_with_its_users_rights(node, change):
+    check_that_queued_commands_lapse(user_in(node, "SecurityAdmin"), node, change)
+
+
+def test_a_queued_command_does_not_undo_a_lock(node):
+    ann = user_in(node, "SecurityAdmin")
+    with queue_of(lambda _: ann.try_call("chuser", "ann", unlock=True, password=PASSWORD)):
+        node.svcctl("chuser -lock ann")
+    assert node.json("lsuser ann")["locked"] == "yes"
 
 
 @pytest.mark.parametrize(
@@ -112,6 +162,7 @@ def test_a_change_of_the_user_ends_its_tokens(node, change):
     node.svcctl("chuser -password", PASSWORD, "ann")  # As a playbook's second run does.
     assert is_admitted(ann)
     node.svcctl(change)
+    assert not is_admitted(ann)
     assert ann.try_login("ann").status == 403
     node.try_svcctl("mkuser -name ann -usergrp Monitor")
     node.svcctl("chuser -unlock -password", PASSWORD, "ann")
@@ -134,6 +185,30 @@ def test_a_user_changes_its_own_password(node):
     assert ann.try_call("lscurrentuser").status == 403
     ann.login("ann").call("chcurrentuser", oldpassword=PASSWORD, password="the new one")
     assert is_admitted(ann.login("ann", "the new one"))
+
+
+def test_a_token_is_good_for_one_guess_at_the_password(node):
+    ann = user_in(node, "Monitor")
+    [refusal] = {ann.refusal("chcurrentuser", oldpassword=guess, password="short") for guess in (PASSWORD, "wrong")}
+    assert "printable ASCII" in refusal
+    with ThreadPoolExecutor(8) as pool:
+        answers = pool.map(
+            lambda n: ann.try_call("chcurrentuser", oldpassword=f"guess {n}", password="new one"), range(8)
+        )
+        assert sorted(answer.status for answer in answers) == [403] * 7 + [500]
+    node.wait_for_log("refused a wrong old password from 127.0.0.1 as ann")
+    [entry] = node.json("catauditlog -filtervalue cluster_user=ann")
+    assert (entry["action_cmd"], entry["result"]) == ("chcurrentuser -oldpassword #### -password ####", "6253")
+
+
+def test_one_user_does_not_get_all_places(node):
+    ann, admin = user_in(node, "Monitor"), superuser(node)
+    with ThreadPoolExecutor(48) as pool:
+        answers = [pool.submit(ann.try_call, "top", interval=10) for _ in range(48)]
+        assert next(as_completed(answers)).result().status == 429
+        assert is_admitted(admin)
+        assert {answer.result().status for answer in answers} == {200, 429}
+    assert is_admitted(ann)
 
 
 def test_a_token_expires_when_old_or_idle(make_node):
@@ -196,6 +271,27 @@ def test_users_belong_to_the_cluster(make_cluster):
     ann.login("ann", "the new one")
     one.svcctl("chuser -lock ann")
     wait_until(lambda: not is_admitted(ann), "the lock to reach the other node")
+
+
+def test_a_command_that_waits_for_the_cluster_lapses_with_its_user(make_cluster):
+    one, other = make_cluster(array=False, lease=NO_FAILOVER, rest="127.0.0.1").nodes
+    check_that_queued_commands_lapse(user_in(one, "SecurityAdmin"), other, "rmuser ann")
+
+
+def test_a_node_without_etcd_only_shows_over_rest(make_cluster):
+    cluster = make_cluster(1, array=False, lease=NO_FAILOVER, rest="127.0.0.1")
+    [node] = cluster.nodes
+    ann = user_in(node, "Administrator")
+    cluster.etcd.stop()
+    wait_until(lambda: "etcd cannot be used" in node.svcctl("lseventlog -fixed no -message no"), "the node to miss etcd")
+    assert "only lists and shows" in ann.refusal("stopsystem", node=node.name, force=True)
+    assert is_admitted(ann)
+    assert "only lists and shows" in ann.refusal("chcurrentuser", oldpassword="a guess", password="the new one")
+    assert not is_admitted(ann)
+    node.svcctl("chsystemcert -mkselfsigned")
+    cluster.etcd.start()
+    ann = Rest(node).login("ann")
+    wait_until(lambda: ann.try_call("detectmdisk").status == 200, "changes to be taken again")
 
 
 def served_certificate(rest):
@@ -286,6 +382,24 @@ def test_the_audit_log_says_who_changed_what_from_where(node):
     ]
     [latest] = node.svcctl("catauditlog -nohdr -first 1 -filtervalue cluster_user=ann").splitlines()
     assert latest.startswith("3 ")
+
+
+def test_refusals_are_audited_but_cannot_flush_the_log(node):
+    ann, bob = user_in(node, "CopyOperator"), user_in(node, "Monitor", "bob")
+    large = dict.fromkeys(("name", "consistgrp", "masterchange", "auxchange"), "\x01'" * 500)
+    for _ in range(120):
+        assert DENIED in ann.refusal("chrcrelationship", "target", **large)
+    bob.refusal("showlog")
+    bob.refusal("lsvdisk", "absent")
+    node.svcctl("chuser -usergrp Service ann")
+    ann.call("detectmdisk")
+    *refused, denied, done = node.json("catauditlog -filtervalue origin=REST")
+    assert [row["result"] for row in refused] == ["6253"] * 100
+    assert refused[0]["action_cmd"].endswith(" target")
+    assert "more refusals are left out" in refused[-1]["action_cmd"]
+    assert (denied["cluster_user"], denied["action_cmd"], denied["result"]) == ("bob", "showlog", "6253")
+    assert (done["cluster_user"], done["action_cmd"]) == ("ann", "detectmdisk")
+    assert max(map(len, (node.state_dir / "audit.log").read_bytes().splitlines())) < 1300
 
 
 def test_the_audit_log_is_bounded_and_versioned():

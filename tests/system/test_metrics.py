@@ -155,6 +155,31 @@ def test_bad_and_slow_requests_cost_only_themselves(make_node):
             assert b" 200 " not in client.recv(100)
 
 
+def test_scrapers_that_never_read_hold_only_a_few_pages(watched):
+    address = "127.0.0.1", int(listen_for_scrapes(watched).rpartition(":")[2])
+    request = b"GET /metrics HTTP/1.1\r\n\r\n"
+
+    def is_refused(source):
+        with socket.create_connection(address, PATIENCE_SECONDS, (source, 0)) as client:
+            client.sendall(request)
+            return {b"200": False, b"503": True}[client.recv(100).split()[1]]
+
+    def stall(source):
+        client = stalled.enter_context(socket.socket())
+        # So that the kernel takes few pages off the node's hands.
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 256)
+        client.bind((source, 0))
+        client.connect(address)
+        client.sendall(request * 500)
+
+    with ExitStack() as stalled:
+        wait_until(lambda: stall("127.0.0.2") or is_refused("127.0.0.2"), "an address to have its share")
+        assert not is_refused("127.0.0.1")
+        wait_until(lambda: stall("127.0.0.2") or stall("127.0.0.3") or is_refused("127.0.0.1"), "all to be taken")
+    wait_until(lambda: not is_refused("127.0.0.2"), "the pages to be given up")
+
+
 def test_a_port_that_is_taken_stops_the_start(make_node):
     node = make_node(start=False)
     with socket.create_server(("127.0.0.1", int(listen_for_scrapes(node).rpartition(":")[2]))):

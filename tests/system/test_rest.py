@@ -275,6 +275,15 @@ def test_a_request_that_trickles_is_refused_and_delays_no_stop(make_node):
         assert all_that_comes(silent) == b""
 
 
+def test_requests_that_were_sent_ahead_delay_no_stop(make_node):
+    node = make_node(rest="127.0.0.1")
+    rest = superuser(node)
+    with tls_socket(rest) as connection:
+        connection.sendall(head(rest, "/rest/top") * 900)  # Each takes a second.
+        assert statuses(connection.recv(65536)) == [200]
+        node.stop()
+
+
 def test_a_taken_port_is_named(shared, make_node):
     node = make_node(start=False, rest=shared.config["listen"]["rest"])
     node.spawn()
