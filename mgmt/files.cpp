@@ -10,6 +10,21 @@
 #include "mgmt/text.h"
 
 namespace svc::mgmt {
+namespace {
+
+bool sync_parent(const std::string& path) {
+    const std::string parent = std::filesystem::absolute(path).parent_path();
+    const FileDescriptor directory(::open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    return directory && ::fsync(directory.get()) == 0;
+}
+
+bool write_whole(int file, std::string_view bytes) {
+    for (ssize_t written = 0; !bytes.empty(); bytes.remove_prefix(static_cast<size_t>(written)))
+        if ((written = ::write(file, bytes.data(), bytes.size())) < 0) return false;
+    return ::fsync(file) == 0;
+}
+
+}  // namespace
 
 std::string read_small_file(const std::string& path, std::string_view purpose) {
     constexpr uint64_t max_bytes = 16 * mib;
@@ -29,15 +44,17 @@ std::string read_small_file(const std::string& path, std::string_view purpose) {
 void replace_private_file(const std::string& path, std::string_view text) {
     std::string partial = path + ".XXXXXX";
     const FileDescriptor file(::mkostemp(partial.data(), O_CLOEXEC));
-    if (file) errno = ENOSPC;  // A short write sets none.
-    if (!file || ::write(file.get(), text.data(), text.size()) != static_cast<ssize_t>(text.size()) ||
-        ::fsync(file.get()) != 0 || ::rename(partial.c_str(), path.c_str()) != 0) {
-        const int cause = errno;
-        if (file) ::unlink(partial.c_str());
-        throw Error("cannot write {}: {}", path, errno_text(cause));
-    }
-    const std::string folder = std::filesystem::path(path).parent_path();
-    ::fsync(FileDescriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)).get());
+    if (file && write_whole(file.get(), text) && ::rename(partial.c_str(), path.c_str()) == 0 &&
+        sync_parent(path))
+        return;
+    const int cause = errno;
+    if (file) ::unlink(partial.c_str());
+    throw Error("cannot write {}: {}", path, errno_text(cause));
+}
+
+void remove_file(const std::string& path) {
+    if (::unlink(path.c_str()) != 0 || !sync_parent(path))
+        throw Error("cannot remove {}: {}", path, errno_text(errno));
 }
 
 }  // namespace svc::mgmt

@@ -10,5 +10,7 @@ namespace svc::mgmt {
 std::string read_small_file(const std::string& path, std::string_view purpose);
 // For its owner only. A crash leaves the old text or the new.
 void replace_private_file(const std::string& path, std::string_view text);
+// No crash brings it back.
+void remove_file(const std::string& path);
 
 }  // namespace svc::mgmt

@@ -1,13 +1,12 @@
 #include "mgmt/rescue/backup_file.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
-#include <filesystem>
 #include <fstream>
 
 #include "core/error.h"
-#include "core/file_descriptor.h"
+#include "mgmt/files.h"
 
 namespace svc::mgmt::rescue {
 namespace {
@@ -21,18 +20,6 @@ std::string start_of_file(const std::string& path, uint64_t most) {
     if (!std::ifstream(path, std::ios::binary).read(bytes.data(), static_cast<std::streamsize>(bytes.size())))
         throw Error("cannot read {}: {}", path, errno_text(errno));
     return bytes;
-}
-
-bool sync_parent(const std::string& path) {
-    const std::string parent = std::filesystem::path(path).parent_path();
-    const FileDescriptor directory(::open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    return directory && ::fsync(directory.get()) == 0;
-}
-
-bool write_whole(int file, std::string_view bytes) {
-    for (ssize_t written = 0; !bytes.empty(); bytes.remove_prefix(static_cast<size_t>(written)))
-        if ((written = ::write(file, bytes.data(), bytes.size())) < 0) return false;
-    return ::fsync(file) == 0;
 }
 
 }  // namespace
@@ -56,20 +43,11 @@ void write_backup(const std::string& path, std::string_view frame) {
         if (!start.empty() && Tag::parse(start).condition == Tag::Condition::blank)
             throw Error("{} exists and is not a backup; choose another name", path);
     }
-    std::string partial = path + ".XXXXXX";
-    const FileDescriptor file(::mkostemp(partial.data(), O_CLOEXEC));
-    if (file && write_whole(file.get(), frame) && ::rename(partial.c_str(), path.c_str()) == 0 &&
-        sync_parent(path))
-        return;
-    const int cause = errno;
-    if (file) ::unlink(partial.c_str());
-    throw Error("cannot write {}: {}; choose a place that the node's user may write", path,
-                errno_text(cause));
-}
-
-void remove_backup(const std::string& path) {
-    if (::unlink(path.c_str()) != 0 || !sync_parent(path))
-        throw Error("cannot remove {}: {}", path, errno_text(errno));
+    try {
+        replace_private_file(path, frame);
+    } catch (const Error& error) {
+        throw Error("{}; choose a place that the node's user may write", error.what());
+    }
 }
 
 }  // namespace svc::mgmt::rescue

@@ -13,6 +13,5 @@ struct Backup {
 Backup read_backup(const std::string& path);
 // Durably, all or nothing, and for its owner only. It replaces no file but another backup.
 void write_backup(const std::string& path, std::string_view frame);
-void remove_backup(const std::string& path);
 
 }  // namespace svc::mgmt::rescue

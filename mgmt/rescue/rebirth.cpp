@@ -4,6 +4,7 @@
 
 #include "core/log.h"
 #include "mgmt/cluster/layout.h"
+#include "mgmt/files.h"
 #include "mgmt/rescue/backup_file.h"
 #include "mgmt/rescue/scribe.h"
 
@@ -75,7 +76,7 @@ std::unique_ptr<Store> finish_recovery(std::unique_ptr<Store> store, const Setti
         if (facts.dirty_cache != 0) ::unlink((settings.state_dir + "/cache.dump").c_str());
         replace_records(*store, staged.records);
     }
-    remove_backup(staged_path(settings));
+    remove_file(staged_path(settings));
     log::info("this node is now the recovered system {:016X}", staged.tag.system);
     return store;
 }
