@@ -283,7 +283,9 @@ def test_a_node_without_etcd_only_shows_over_rest(make_cluster):
     [node] = cluster.nodes
     ann = user_in(node, "Administrator")
     cluster.etcd.stop()
-    wait_until(lambda: "etcd cannot be used" in node.svcctl("lseventlog -fixed no -message no"), "the node to miss etcd")
+    wait_until(
+        lambda: "etcd cannot be used" in node.svcctl("lseventlog -fixed no -message no"), "the node to miss etcd"
+    )
     assert "only lists and shows" in ann.refusal("stopsystem", node=node.name, force=True)
     assert is_admitted(ann)
     assert "only lists and shows" in ann.refusal("chcurrentuser", oldpassword="a guess", password="the new one")
