@@ -192,10 +192,11 @@ std::string Arguments::text_or(std::string_view option, std::string_view otherwi
 
 uint64_t Arguments::number(std::string_view option, uint64_t least, uint64_t most) const {
     const auto value = parse_number(text(option));
-    if (!value || *value < least || *value > most)
-        throw Refusal(Code::invalid_value, "-{} takes a whole number from {} to {}, not \"{}\"", option,
-                      least, most, text(option));
-    return *value;
+    if (value && *value >= least && *value <= most) return *value;
+    const bool has_unit = !value && parse_size(text(option));
+    throw Refusal(Code::invalid_value, "-{} takes a whole number from {} to {}, not \"{}\"{}", option, least,
+                  most, text(option),
+                  has_unit ? fmt::format("; svcctl help {} says what it counts", command_->name) : "");
 }
 
 std::vector<std::string> Arguments::list(std::string_view option) const {

@@ -50,11 +50,16 @@ std::string render_json(const Reply& reply, const Format& format) {
     return "[" + joined(objects, ",\n ") + "]\n";
 }
 
+// In UTF-8, a letter's further bytes start with the bits 10.
+size_t letters_in(std::string_view text) {
+    return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xc0U) != 0x80U; });
+}
+
 void pad_columns(std::vector<std::vector<std::string>>& lines) {
     for (size_t column = 0; column + 1 < lines[0].size(); ++column) {
         size_t width = 0;
-        for (const auto& line : lines) width = std::max(width, line[column].size());
-        for (auto& line : lines) line[column].resize(width, ' ');
+        for (const auto& line : lines) width = std::max(width, letters_in(line[column]));
+        for (auto& line : lines) line[column].append(width - letters_in(line[column]), ' ');
     }
 }
 

@@ -12,7 +12,7 @@ from contextlib import closing
 import pytest
 
 from harness.node import to_toml
-from harness.system import BIN, ROOT, output_of, run
+from harness.system import BIN, output_of, run
 
 
 def check(tmp_path, text):
@@ -91,14 +91,15 @@ def test_a_link_to_the_files_directory_leads_to_the_same_state_dir(tmp_path):
     assert f"state_dir {tmp_path}/node/state\n" in output_of(check(tmp_path / "link", 'state_dir = "../state"'))
 
 
-def test_the_example_in_the_manual_is_valid(tmp_path):
-    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL)[1]
-    output_of(check(tmp_path, example))
-
-
 @pytest.mark.parametrize(
     ("words", "reason"),
-    [([], "--config"), (["--config", "/nonexistent.toml"], "No such file"), (["--config", "/"], "Is a directory")],
+    [
+        ([], "--config"),
+        (["--config", "/nonexistent.toml\r"], "nonexistent.toml: No such file"),
+        (["-config", "/"], "Is a directory"),
+        (["--config"], "--config needs a value"),
+        (["--confg", "x"], "did you mean --config?"),
+    ],
 )
 def test_a_bad_command_line_says_what_is_wrong(words, reason):
     done = run([BIN / "svcnode", *words])

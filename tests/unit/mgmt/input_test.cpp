@@ -171,6 +171,16 @@ TEST_CASE("A size's unit may be a word of its own", "[arguments]") {
     CHECK_THROWS_WITH(Arguments({"expandvdisksize", "-size", "1m", "g", "v"}), Contains("one word too many"));
 }
 
+TEST_CASE("A number that takes no unit says where its own is given", "[arguments]") {
+    CHECK_THROWS_WITH(Arguments({"chthrottle", "-bandwidth", "200MB", "t"}).number("bandwidth", 0, 999),
+                      Contains("svcctl help chthrottle"));
+}
+
+TEST_CASE("Columns line up after an accented path", "[reply]") {
+    const Reply reply = Reply::list({Row().add("path", "/\u00e9t\u00e9s").add("id", 1)});
+    CHECK(render(reply, {}) == "path  id\n/\u00e9t\u00e9s 1\n");
+}
+
 TEST_CASE("A slip is named, or the right word suggested", "[arguments]") {
     const std::pair<std::vector<std::string>, const char*> cases[] = {
         {{"lspool"}, "did you mean lsmdiskgrp?"},
