@@ -100,10 +100,11 @@ void EventLog::add(Event event) {
 // No flood may push out an alert that nobody has dealt with.
 void EventLog::settle(uint64_t sequence) {
     settled_.insert(sequence);
-    if (settled_.size() <= capacity) return;
-    const uint64_t oldest = settled_.extract(settled_.begin()).value();
-    unstored_.insert(oldest);
-    events_.erase(oldest);
+    while (settled_.size() > capacity) {
+        const uint64_t oldest = settled_.extract(settled_.begin()).value();
+        unstored_.insert(oldest);
+        events_.erase(oldest);
+    }
 }
 
 // The event may be gone afterwards.

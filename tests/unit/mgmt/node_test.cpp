@@ -60,11 +60,14 @@ TEST_CASE("The event log is bounded, keeps unfixed alerts, and outlasts a restar
         for (size_t i = 0; i < 2 * EventLog::capacity; ++i) log.raise(news, {}, std::to_string(i / 2));
         CHECK(log.oldest_first().front().unfixed());
     }
-    const std::vector<Event> events = EventLog(*store).oldest_first();
-    REQUIRE(events.size() == EventLog::capacity);
+    EventLog log(*store);
+    const std::vector<Event> events = log.oldest_first();
+    REQUIRE(events.size() == EventLog::capacity + 1);
     CHECK((events[0].object.name == "v" && events[0].count == 2 && events[0].expired));
     CHECK(events[0].description == "Trouble: again");
-    CHECK((events[1].description == "News: 1" && events[1].count == 2));
+    CHECK((events[1].description == "News: 0" && events[1].count == 2));
+    log.raise(news, {}, "after the restart");
+    CHECK(log.oldest_first().size() == EventLog::capacity);
 }
 
 TEST_CASE("10,000 vdisks, 2,048 hosts and 2,048 LUNs a host fit, and no more", "[limits]") {
