@@ -47,14 +47,6 @@ class Host:
         disks = {self.guest.disk(driver) for driver in drivers}
         wait_until(lambda: self.active_paths() == disks, f"exactly {disks} to be active")
 
-    def wait_for_load(self):
-        """Until the load has finished another round."""
-        self.guest.sh("""
-            before=$(</run/rounds)
-            moved() { [[ -e /run/status || $(</run/rounds) != "$before" ]]; }
-            within 280 moved
-            test ! -e /run/status || { cat /run/load.log; false; }""")
-
     def sectors_written(self, driver):
         return int(self.guest.sh(f"cat /sys/block/{Path(self.guest.disk(driver)).name}/stat").split()[6])
 
@@ -97,7 +89,7 @@ def test_both_paths_carry_the_load(loaded):
 def test_the_load_outlives_a_logout_and_a_new_login(loaded, driver):
     loaded.log_out(driver)
     loaded.wait_for_paths(*(other for other in DRIVERS if other != driver))
-    loaded.wait_for_load()
+    loaded.guest.wait_for_load()
     loaded.log_in(driver)
     loaded.wait_for_paths(*DRIVERS)
 
@@ -110,7 +102,7 @@ def test_the_load_outlives_a_reset(loaded, driver, scope):
     # Linux retries the commands that a reset ended, on either path, only once they time out.
     loaded.guest.sh("echo 5 | tee /sys/block/sd*/device/timeout")
     loaded.guest.sh(f"await_writes {disk} 2; sg_reset --no-esc --{scope} {disk}")
-    loaded.wait_for_load()
+    loaded.guest.wait_for_load()
     loaded.guest.sh("echo 30 | tee /sys/block/sd*/device/timeout")
     loaded.wait_for_paths(*DRIVERS)
 
@@ -119,12 +111,12 @@ def test_the_load_outlives_kill_9_of_the_node(loaded):
     loaded.guest.sh(f"await_writes $(realpath {loaded.device}) 2")
     loaded.node.kill()
     loaded.node.start()
-    loaded.wait_for_load()
+    loaded.guest.wait_for_load()
     loaded.wait_for_paths(*DRIVERS)
 
 
 def test_the_file_system_is_clean_afterwards(loaded):
-    loaded.wait_for_load()
+    loaded.guest.wait_for_load()
     guest = loaded.guest
     assert guest.sh("touch /run/stop; within 280 grep . /run/status") == "0", guest.sh("cat /run/load.log")
     guest.sh(f"umount /fs; e2fsck -f -n {loaded.device}; mount -o ro {loaded.device} /fs")

@@ -57,14 +57,6 @@ class Host:
     def wait_for_both_nodes(self):
         self.wait_for_priorities({(0, 0): OPTIMIZED, (0, 1): NON_OPTIMIZED, (1, 0): NON_OPTIMIZED, (1, 1): OPTIMIZED})
 
-    def wait_for_load(self):
-        """Until the load has finished another round."""
-        self.guest.sh("""
-            before=$(</run/rounds)
-            moved() { [[ -e /run/status || $(</run/rounds) != "$before" ]]; }
-            within 280 moved
-            test ! -e /run/status || { cat /run/load.log; false; }""")
-
     def write_marks(self, then):
         """New data behind the load's on each vdisk. `then` runs before there is time to destage it."""
         writes = (f"dd if=/run/mark of={device} bs=1M seek={LOAD_MIB} oflag=direct" for device in self.devices)
@@ -115,7 +107,7 @@ def test_the_load_outlives_each_node_in_turn(guest, cluster, host):
     guest.sh(": >/run/rounds")
     guest.sh(f"(set +e; bash -e /job/load.sh {' '.join(host.devices)}; echo $? >/run/status) &>/run/load.log &")
     numbers = host.paths("%D")
-    host.wait_for_load()
+    host.guest.wait_for_load()
 
     for dying, surviving in ((0, 1), (1, 0)):
         node = cluster.nodes[dying]
@@ -123,7 +115,7 @@ def test_the_load_outlives_each_node_in_turn(guest, cluster, host):
         host.write_marks(then=f"await_writes $(realpath {host.devices[dying]}) 1; kill -STOP {node.pid}")
         cluster.kill(node)
         host.wait_for_priorities({(surviving, 0): OPTIMIZED, (surviving, 1): OPTIMIZED})
-        host.wait_for_load()
+        host.guest.wait_for_load()
         host.check_marks()
 
         cluster.start(node)
@@ -133,5 +125,5 @@ def test_the_load_outlives_each_node_in_turn(guest, cluster, host):
         failed = set(re.findall(r"Failing path (\d+:\d+)", guest.kernel_log()[seen:]))
         assert failed == {numbers[dying, 0], numbers[dying, 1]}
 
-    host.wait_for_load()
+    host.guest.wait_for_load()
     assert guest.sh("touch /run/stop; within 280 grep . /run/status") == "0", guest.sh("cat /run/load.log")

@@ -147,6 +147,14 @@ class Guest:
         row = node.json("lsnode")[0]
         self.sh(f"srp_login {node.portal('srp')} {row['srp_id_ext']} {row['srp_ioc_guid']} {options}")
 
+    def wait_for_load(self) -> None:
+        """Until a load adds a line to /run/rounds. Fails, with /run/load.log, if it has left a /run/status."""
+        self.sh("""
+            before=$(</run/rounds)
+            moved() { [[ -e /run/status || $(</run/rounds) != "$before" ]]; }
+            within 280 moved
+            test ! -e /run/status || { cat /run/load.log; false; }""")
+
     def kernel_log(self) -> str:
         return (self.job / "kernel.1.log").read_text(errors="replace")
 

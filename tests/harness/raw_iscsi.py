@@ -4,8 +4,8 @@ import itertools
 import socket
 import struct
 from dataclasses import dataclass
-from functools import reduce
 
+from harness.checksum import crc32c
 from harness.iscsi import HOST_IQN
 from harness.system import PATIENCE_SECONDS
 
@@ -16,14 +16,12 @@ IMMEDIATE, FINAL, READ, WRITE, HAS_STATUS = 0x40, 0x80, 0x40, 0x20, 0x01
 NO_TAG = 0xFFFFFFFF
 HEADER_BYTES = 48
 
-_CRC_TABLE = [reduce(lambda crc, _: crc >> 1 ^ (crc & 1) * 0x82F63B78, range(8), byte) for byte in range(256)]
 _isids = itertools.count(1)
 
 
 def digest(data: bytes) -> bytes:
     """CRC-32C, as it goes on the wire."""
-    crc = reduce(lambda crc, byte: crc >> 8 ^ _CRC_TABLE[(crc ^ byte) & 0xFF], data, 0xFFFFFFFF)
-    return (crc ^ 0xFFFFFFFF).to_bytes(4, "little")
+    return crc32c(data).to_bytes(4, "little")
 
 
 def text(**keys: object) -> bytes:

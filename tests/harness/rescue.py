@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness.checksum import crc32c
 from harness.node import Node, to_toml
 from harness.system import BIN, MIB, run, wait_until
 
@@ -16,15 +17,6 @@ AREA, AREA_BYTES = MIB, 4 * MIB  # On an mdisk of up to 8 GiB.
 SLOT_PAGES = (AREA_BYTES // PAGE - 8) // 2
 TAG_BYTES = 256
 CHECKSUM_AT, VERSION_AT, PAYLOAD_AT, TICK_AT, SNAPSHOT_AT, PAGE_AT, SLOT_AT = 8, 12, 20, 64, 80, 88, 130
-
-
-def crc32c(data: bytes) -> int:
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
-    return crc ^ 0xFFFFFFFF
 
 
 def read_at(file: Path, offset: int, size: int) -> bytes:

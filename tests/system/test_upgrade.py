@@ -5,9 +5,9 @@ import sqlite3
 
 import pytest
 
+from harness.checksum import crc32c
 from harness.iscsi import ScsiError
 from harness.pair_fixtures import PairVolume
-from harness.rescue import crc32c
 from harness.system import MIB
 from harness.volume import Volume
 
