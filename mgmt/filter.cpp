@@ -13,15 +13,15 @@ namespace {
 
 constexpr std::string_view operators = "<>=";
 
-struct Condition {
+struct FilterTerm {
     std::string key;
     std::string relation;
     std::string value;
 };
 
 // A colon ends a condition only where another follows, since iSCSI names and addresses hold colons too.
-std::vector<Condition> parse_conditions(std::string_view text) {
-    std::vector<Condition> conditions;
+std::vector<FilterTerm> parse_conditions(std::string_view text) {
+    std::vector<FilterTerm> conditions;
     do {
         const size_t relation = text.find_first_of(operators);
         if (relation == 0 || relation == std::string_view::npos)
@@ -61,7 +61,7 @@ bool fits(const std::string& text, std::string_view pattern) {
     return fnmatch(escaped.c_str(), text.c_str(), 0) == 0;
 }
 
-std::strong_ordering compare(const Field& field, const Condition& condition) {
+std::strong_ordering compare(const Field& field, const FilterTerm& condition) {
     if (field.bytes) {
         if (field.value == condition.value) return std::strong_ordering::equal;  // As we rounded it.
         const auto bytes = parse_size(condition.value);
@@ -80,7 +80,7 @@ std::strong_ordering compare(const Field& field, const Condition& condition) {
     return fits(text, pattern) ? std::strong_ordering::equal : text <=> pattern;
 }
 
-bool meets(const Field& field, const Condition& condition) {
+bool meets(const Field& field, const FilterTerm& condition) {
     const std::strong_ordering order = compare(field, condition);
     if (std::is_eq(order)) return condition.relation.ends_with('=');
     if (field.value.empty()) return false;  // What is unset is neither less nor more.
@@ -90,7 +90,7 @@ bool meets(const Field& field, const Condition& condition) {
 }  // namespace
 
 void filter_rows(std::vector<Row>& rows, std::string_view conditions) {
-    for (const Condition& condition : parse_conditions(conditions)) {
+    for (const FilterTerm& condition : parse_conditions(conditions)) {
         if (rows.empty()) return;
         const size_t column = column_of(rows[0], condition.key);
         std::erase_if(rows, [&](const Row& row) { return !meets(row.fields[column], condition); });

@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 using vdisk::Draft;
 using vdisk::Replica;
 using Kind = Order::Kind;
-using Clock = std::chrono::steady_clock;
+using Steady = std::chrono::steady_clock;
 
 // Long enough for a failover, or for a cycle of some size.
 constexpr std::chrono::seconds replica_patience{60};
@@ -39,7 +39,7 @@ private:
     const Relationship& first_member() const;
     void claim();
 
-    bool pause(Clock::time_point deadline);
+    bool pause(Steady::time_point deadline);
     void change(const std::function<void()>& attempt, std::chrono::seconds patience = change_patience);
     void draft(const Drafting::Steps& steps);
     bool await_owners(const std::function<bool(const Vdisk&, const VdiskFacts&)>& holds);
@@ -107,8 +107,8 @@ void Half::claim() {
 }
 
 // False if there is no more time.
-bool Half::pause(Clock::time_point deadline) {
-    if (Clock::now() > deadline || job_.partners().is_stopping()) return false;
+bool Half::pause(Steady::time_point deadline) {
+    if (Steady::now() > deadline || job_.partners().is_stopping()) return false;
     job_.pause(pause_);
     pause_ = std::min(2 * pause_, 50ms);
     return true;
@@ -116,9 +116,9 @@ bool Half::pause(Clock::time_point deadline) {
 
 // Change volumes start and stop by themselves, and most changes must fall in between.
 void Half::change(const std::function<void()>& attempt, std::chrono::seconds patience) {
-    for (const Clock::time_point deadline = Clock::now() + patience;;) {
+    for (const Steady::time_point deadline = Steady::now() + patience;;) {
         job_.lock_cluster();
-        if (is_for_partner() && Clock::now() > *orderer_.deadline) throw Error("The request came too late");
+        if (is_for_partner() && Steady::now() > *orderer_.deadline) throw Error("The request came too late");
         try {
             attempt();
             return job_.conclude();
@@ -134,7 +134,7 @@ void Half::draft(const Drafting::Steps& steps) {
 
 // Until the set's owner acts on the plans as they are now, and this holds of each vdisk.
 bool Half::await_owners(const std::function<bool(const Vdisk&, const VdiskFacts&)>& holds) {
-    const Clock::time_point deadline = Clock::now() + replica_patience;
+    const Steady::time_point deadline = Steady::now() + replica_patience;
     do {
         std::map<uint64_t, Vdisk> before;
         std::set<uint64_t> serials;
@@ -307,7 +307,7 @@ void Half::remove() {
             change_volumes = {config_.vdisks.at(replica.change_vdisk)};
         draft.unreplicate(found->vdisk);
     });
-    for (const Clock::time_point deadline = Clock::now() + replica_patience; find(order_.key) != nullptr;)
+    for (const Steady::time_point deadline = Steady::now() + replica_patience; find(order_.key) != nullptr;)
         if (!pause(deadline))
             throw Error(
                 "The relationship goes once its vdisk is back at its last consistent image and a node "
@@ -418,13 +418,13 @@ void Half::hand_over() {
         draft.edit_replicas(order_.key, [](Replica& each) { each.yielding = true; });
     });
     try {
-        const Clock::time_point retried_by = Clock::now() + retry_patience;
+        const Steady::time_point retried_by = Steady::now() + retry_patience;
         bool is_level = false;
         std::string trouble = "it is still behind; let it catch up first";
         const bool is_decided = await_owners([&](const Vdisk& vdisk, const VdiskFacts& facts) {
             is_level = facts.replica.is_level;
             // Hosts cannot write meanwhile, so nobody waits for a link to come back.
-            const bool is_hopeless = !is_level && Clock::now() > retried_by &&
+            const bool is_hopeless = !is_level && Steady::now() > retried_by &&
                                      !facts.replica.trouble.empty() &&
                                      facts.replica.partner != vdisk::ReplicaFacts::Partner::secondary;
             if (!facts.replica.trouble.empty()) trouble = facts.replica.trouble;
