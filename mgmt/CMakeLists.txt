@@ -8,8 +8,9 @@ pkg_check_modules(zlib REQUIRED IMPORTED_TARGET GLOBAL zlib)
 pkg_check_modules(toml REQUIRED IMPORTED_TARGET GLOBAL tomlplusplus)
 
 svc_library(mgmt svc_group svc_fabric svc_iscsi svc_srp svc_scsi svc_cache svc_vdisk svc_backend PkgConfig::sqlite)
-file(GLOB commands CONFIGURE_DEPENDS commands/*.cpp cluster/*.cpp health/*.cpp metrics/*.cpp rescue/*.cpp rest/*.cpp)
-target_sources(svc_mgmt PRIVATE ${commands})
+file(GLOB parts CONFIGURE_DEPENDS cluster/*.cpp commands/*.cpp console/*.cpp health/*.cpp help/*.cpp metrics/*.cpp
+     rescue/*.cpp rest/*.cpp)
+target_sources(svc_mgmt PRIVATE ${parts})
 target_link_libraries(svc_mgmt PRIVATE nlohmann_json::nlohmann_json PkgConfig::toml PkgConfig::httplib OpenSSL::SSL
                       PkgConfig::sodium PkgConfig::zlib PkgConfig::archive PkgConfig::prometheus)
 include(web_files.cmake)

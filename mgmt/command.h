@@ -119,11 +119,6 @@ private:
 // Throws Refusal unless the caller may run that command line.
 void authorize(const Caller& caller, const Arguments& arguments);
 
-// The text that `words` ask for, if they ask for help.
-std::optional<std::string> help_for(const std::vector<std::string>& words);
 std::string usage_line(const Command& command);
-// The pages docs/commands.md and docs/state-machines.md.
-std::string command_reference();
-std::string state_machine_reference();
 
 }  // namespace svc::mgmt

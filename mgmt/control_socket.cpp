@@ -13,6 +13,7 @@
 #include "core/endian.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "mgmt/client_threads.h"
 
 namespace svc::mgmt {
 namespace {
@@ -173,7 +174,7 @@ ControlServer::~ControlServer() {
 void ControlServer::accept_clients() {
     while (!stopping_) {
         FileDescriptor socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-        reap_clients();
+        reap_finished(clients_);
         if (!socket) {
             if (!stopping_) ::usleep(50'000);  // Out of descriptors: the client waits in the backlog.
             continue;
@@ -184,23 +185,9 @@ void ControlServer::accept_clients() {
             continue;
         }
         set_patience(socket.get(), client_patience);
-        Client& client = clients_.emplace_back();
-        client.socket = std::move(socket);
-        try {
-            client.thread = std::thread([this, &client] { serve(client); });
-        } catch (const std::system_error& error) {
-            log::warning("dropped a control connection, as no thread could be started: {}", error.what());
-            clients_.pop_back();
-        }
+        clients_.emplace_back().socket = std::move(socket);
+        serve_newest(clients_, "a control connection", [this](Client& client) { serve(client); });
     }
-}
-
-void ControlServer::reap_clients() {
-    clients_.remove_if([](Client& client) {
-        if (!client.finished) return false;
-        client.thread.join();
-        return true;
-    });
 }
 
 void ControlServer::serve(Client& client) {
@@ -212,7 +199,6 @@ void ControlServer::serve(Client& client) {
         send_frame(socket, {true, error.what()});
     }
     ::shutdown(socket, SHUT_RDWR);
-    client.finished = true;
 }
 
 }  // namespace svc::mgmt

@@ -41,7 +41,6 @@ private:
     };
 
     void accept_clients();
-    void reap_clients();
     void serve(Client& client);
 
     const std::string path_;

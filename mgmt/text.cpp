@@ -146,11 +146,11 @@ int64_t wall_milliseconds() {
     return std::chrono::duration_cast<std::chrono::milliseconds>(since).count();
 }
 
-std::string timestamp_text(int64_t unix_seconds) {
+std::string timestamp_text(int64_t unix_seconds, const char* pattern) {
     std::tm local{};
-    localtime_r(&unix_seconds, &local);
-    std::array<char, 16> text{};
-    return {text.data(), std::strftime(text.data(), text.size(), "%y%m%d%H%M%S", &local)};
+    if (localtime_r(&unix_seconds, &local) == nullptr) return "";
+    std::array<char, 64> text{};
+    return {text.data(), std::strftime(text.data(), text.size(), pattern, &local)};
 }
 
 bool is_object_name(std::string_view text) {

@@ -32,8 +32,8 @@ std::optional<uint64_t> parse_size(std::string_view text, uint64_t bare_unit = 1
 std::string capacity_text(uint64_t bytes, int decimals = 2);
 // Since 1970.
 int64_t wall_milliseconds();
-// "YYMMDDHHMMSS", in local time.
-std::string timestamp_text(int64_t unix_seconds);
+// In local time, by a pattern of strftime's. Empty if the calendar has no such time.
+std::string timestamp_text(int64_t unix_seconds, const char* pattern = "%y%m%d%H%M%S");
 
 // Letters, digits, '_', '-', '.' and inner spaces, starting with a letter or '_'.
 bool is_object_name(std::string_view text);

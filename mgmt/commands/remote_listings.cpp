@@ -1,6 +1,4 @@
 // The state of remote copies, which is made from what both systems say, and its listings.
-#include <ctime>
-
 #include "mgmt/commands/remote.h"
 #include "mgmt/commands/subjects.h"
 
@@ -50,11 +48,7 @@ int64_t freeze_time(const Pairing& pairing) {
 }
 
 std::string freeze_time_text(int64_t milliseconds) {
-    const std::time_t seconds = milliseconds / 1000;
-    std::tm local{};
-    std::array<char, 64> text{};
-    if (milliseconds == 0 || localtime_r(&seconds, &local) == nullptr) return "";
-    return {text.data(), std::strftime(text.data(), text.size(), "%Y/%m/%d/%H/%M/%S", &local)};
+    return milliseconds == 0 ? "" : timestamp_text(milliseconds / 1000, "%Y/%m/%d/%H/%M/%S");
 }
 
 std::string trouble_of(const Pairing& pairing) {

@@ -37,6 +37,12 @@ void add_copy_details(Row& row, const Job& job, const Vdisk& vdisk, const vdisk:
 void expand_to(vdisk::Draft& draft, const Vdisk& vdisk, uint64_t sectors,
                const std::vector<uint64_t>& mdisks);
 
+// Each does nothing unless its option was given.
+void apply_weight(Vdisk& vdisk, const Arguments& arguments);
+void apply_sync_rate(vdisk::Plan& plan, const Arguments& arguments);
+
+Reply chvdisk(Job& job, const Arguments& arguments);
+Reply recovervdisk(Job& job, const Arguments& arguments);
 Reply expandvdisksize(Job& job, const Arguments& arguments);
 Reply shrinkvdisksize(Job& job, const Arguments& arguments);
 Reply movevdisk(Job& job, const Arguments& arguments);

@@ -9,9 +9,10 @@
 
 #include "core/error.h"
 #include "mgmt/command.h"
-#include "mgmt/console.h"
+#include "mgmt/console/console.h"
 #include "mgmt/health/support_bundle.h"
 #include "mgmt/health/verdict.h"
+#include "mgmt/help/help.h"
 #include "mgmt/text.h"
 
 namespace svc::mgmt {

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "mgmt/client_threads.h"
 #include "mgmt/rest/certificate.h"
 #include "mgmt/rest/protocol.h"
 
@@ -67,28 +68,17 @@ void HttpServer::accept_clients() {
         FileDescriptor socket(::accept4(listener_.get(), peer, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
         if (!socket && errno != EAGAIN && errno != ECONNABORTED) ::usleep(50'000);  // Out of descriptors.
         if (!socket || !make_room()) continue;
-        Client& client =
-            clients_.emplace_back(std::move(socket), SocketAddress(*peer).host(), stopping_.get());
-        try {
-            client.thread = std::thread([this, &client] {
-                serve(client.connection);
-                client.connection.close();
-                client.finished = true;
-            });
-        } catch (const std::system_error& error) {
-            log::warning("dropped an HTTP connection, as no thread could be started: {}", error.what());
-            clients_.pop_back();
-        }
+        clients_.emplace_back(std::move(socket), SocketAddress(*peer).host(), stopping_.get());
+        serve_newest(clients_, "an HTTP connection", [this](Client& client) {
+            serve(client.connection);
+            client.connection.close();
+        });
     }
 }
 
 // The address with the most connections gives up the one that has waited longest.
 bool HttpServer::make_room() {
-    clients_.remove_if([](Client& client) {
-        if (!client.finished) return false;
-        client.thread.join();
-        return true;
-    });
+    reap_finished(clients_);
     if (clients_.size() < max_connections) return true;
     ::usleep(1000);  // So that a flood cannot turn all places over before a newcomer has spoken.
     std::map<std::string_view, int> counts;

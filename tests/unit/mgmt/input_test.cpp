@@ -3,6 +3,7 @@
 
 #include "mgmt/command.h"
 #include "mgmt/front_end.h"
+#include "mgmt/help/help.h"
 #include "mgmt/refusal.h"
 #include "mgmt/settings.h"
 

@@ -4,7 +4,7 @@
 #include <catch2/catch.hpp>
 
 #include "core/meter.h"
-#include "mgmt/console.h"
+#include "mgmt/console/console.h"
 
 using namespace svc;
 using namespace svc::mgmt;

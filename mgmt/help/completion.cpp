@@ -4,7 +4,7 @@
 #include <map>
 
 #include "mgmt/command.h"
-#include "mgmt/reference.h"
+#include "mgmt/help/reference.h"
 #include "mgmt/text.h"
 
 namespace svc::mgmt {

@@ -1,7 +1,6 @@
-#include "mgmt/reference.h"
+#include "mgmt/help/reference.h"
 
 #include "core/error.h"
-#include "mgmt/command.h"
 #include "mgmt/commands/multipath_stanza.h"
 
 namespace svc::mgmt {

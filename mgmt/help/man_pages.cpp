@@ -2,7 +2,7 @@
 #include <fmt/core.h>
 
 #include "mgmt/command.h"
-#include "mgmt/reference.h"
+#include "mgmt/help/reference.h"
 #include "mgmt/text.h"
 
 namespace svc::mgmt {

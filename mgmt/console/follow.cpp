@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "mgmt/console.h"
+#include "mgmt/console/console.h"
 #include "mgmt/text.h"
 
 namespace svc::mgmt {

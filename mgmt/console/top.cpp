@@ -1,7 +1,7 @@
 // The display of top. It leaves the terminal's modes alone, so Ctrl-C has nothing to undo.
 #include "core/error.h"
 #include "mgmt/command.h"
-#include "mgmt/console.h"
+#include "mgmt/console/console.h"
 #include "mgmt/text.h"
 
 namespace svc::mgmt {
