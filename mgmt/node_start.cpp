@@ -59,6 +59,7 @@ void Node::start() {
     // First, as its lock stops a copy of this state_dir before that could fence the running node.
     open_cache_memory();
     build_layers();
+    const bool has_mdisks_to_release = !cluster_ && !config_.unreleased_mdisks.empty();
     with_job([this](Job& job) {
         find_mdisks(job);
         cluster_ ? job.on_shard([this] { group_->start(); }) : recover_alone();
@@ -71,6 +72,20 @@ void Node::start() {
     });
     if (!cluster_) copy_keeper_->await_copy();
     if (copy_keeper_->is_superseded()) throw Error("no host was let in");
+    // Only now, as an outdated database could name a disk that is in use again.
+    if (has_mdisks_to_release)
+        with_job([](Job& job) {
+            release_idle_mdisks(job);
+            detect_mdisks(job, false);
+        });
+    // Until a copy knows of this run's cache, a recovery would not miss it, so flushes go to the arrays.
+    if (!cluster_ && settings_.ups)
+        shards_.reactor().call([this] {
+            copy_keeper_->when_recoverable([this] {
+                for (Home& home : homes_)
+                    home.reactor.post([&home] { home.volumes.cache().set_power_protected(true); });
+            });
+        });
     if (cluster_) errand_runner_.start();  // The member cannot serve without it, and so not before the floor.
     meters_ = std::make_unique<MeterReader>(shards_, *storage_, homes_);
     front_end_->listen(settings_, local_.srp_ports, memory_->pages(),
@@ -222,7 +237,6 @@ void Node::build_home(uint32_t number, const group::States& states) {
         group_->member().attach(*home.scsi);
     } else {
         home.volumes.open_slice(*memory_, number);
-        home.volumes.cache().set_power_protected(settings_.ups);
         make_server(home.states);
         home.custodian =
             std::make_unique<SoleCustodian>(reactor.shard(), home.volumes, *home.scsi, states,
@@ -264,10 +278,8 @@ void Node::find_mdisks(Job& job) {
         job.with_back_end([this](backend::Backend& back_end) {
             if (!back_end.rescan().empty() && cluster_) housekeeper_.note_new_disks();
         });
-    if (cluster_) return;
-    // Before new disks are taken up, as one whose label is already gone would pass for one.
-    release_idle_mdisks(job);
-    detect_mdisks(job, false);
+    // One that awaits its release, and whose label is already gone, would pass for a new disk.
+    if (!cluster_ && config_.unreleased_mdisks.empty()) detect_mdisks(job, false);
 }
 
 // All homes check their pages at the same time. Returns the vdisks that have lost some.

@@ -244,7 +244,8 @@ T parse_record(const std::string& text) {
     } catch (const archive::Json::exception&) {
         // The library's own words may quote the record, and so a secret.
         throw Error(
-            "a {} record of the database in state_dir is damaged; empty state_dir, and run recoversystem or "
+            "a {} record of the database in state_dir is damaged; move state_dir aside, and run "
+            "recoversystem or "
             "let the node join its cluster again",
             T::kind);
     }

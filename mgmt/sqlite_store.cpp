@@ -20,7 +20,7 @@ constexpr int single_format = 5;
 constexpr int cluster_format = 6;
 
 constexpr const char* damage_advice =
-    "; empty state_dir, and run recoversystem or let the node join its cluster again";
+    "; move state_dir aside, and run recoversystem or let the node join its cluster again";
 
 // SQLite checks its own structure, but would not notice a wrong digit in an extent's address.
 uint32_t checksum(std::string_view record) { return crc32c(std::as_bytes(std::span(record))); }

@@ -56,7 +56,7 @@ StateDirectory::StateDirectory(std::string path) : path_(std::move(path)) {
     struct stat status {};
     if (number_in(count_file_) > 0 && (::stat(database().c_str(), &status) != 0 || status.st_size == 0))
         throw Error(
-            "{} is missing or empty, but a system has run here; put it back, or empty state_dir and run "
+            "{} is missing or empty, but a system has run here; put it back, or move state_dir aside and run "
             "recoversystem",
             database());
 }
@@ -89,7 +89,7 @@ void StateDirectory::check_changes(uint64_t count) const {
         throw Error(
             "{0} lacks the last {1} changes made here, so vdisks may not be where it says; put the current "
             "one "
-            "back, with its {0}-wal, or empty state_dir and run recoversystem",
+            "back, with its {0}-wal, or move state_dir aside and run recoversystem",
             database(), made - count);
 }
 

@@ -1,5 +1,6 @@
 // Looking into a disk, making it ours, and giving it back.
 #include "core/error.h"
+#include "core/log.h"
 #include "core/page_buffer.h"
 #include "drivers/backend/fingerprint.h"
 #include "drivers/backend/registry.h"
@@ -227,11 +228,18 @@ Task<MdiskRecord> Registry::release(uint64_t serial, uint64_t private_bytes) {
     Route* active = released.multipath.first_active_route();
     const std::shared_ptr<Route> route = active ? active->shared_from_this() : nullptr;
     begin_handover(released, active);
-    if (route && released.record.mode == MdiskMode::managed && private_bytes > 0) {
+    if (released.record.mode == MdiskMode::managed && private_bytes > 0) {
         BlockIo erasure;
         erasure.prepare(Operation::unmap, label_area_bytes / sector_bytes, private_bytes / sector_bytes, {},
                         {});
-        co_await run_under_lease(released, erasure);
+        Status erased = Status::offline;
+        if (route) erased = co_await run_under_lease(released, erasure);
+        if (erased != Status::ok)
+            log::warning(
+                "the copy of the configuration on {} could not be erased ({}), and has secrets; overwrite "
+                "the disk's first {} MiB before it goes to anyone else",
+                route ? route->name() : released.record.identity, describe(erased),
+                divide_up(label_area_bytes + private_bytes, uint64_t{1} << 20));
     }
     // A label that stays behind does no harm: it names an mdisk that is no longer managed.
     if (route && released.record.mode == MdiskMode::managed) co_await write_label_area(released, nullptr);

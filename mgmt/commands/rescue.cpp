@@ -18,6 +18,14 @@ std::string backup_path(const Job& job, const Arguments& arguments) {
     return std::filesystem::path(job.settings.state_dir) / arguments.text_or("file", "config.backup");
 }
 
+// Empty if there is none. One that has been put into state_dir must not be passed over in silence.
+std::string dump_to_take_up(const Job& job, const Arguments& arguments) {
+    const std::string path =
+        std::filesystem::path(job.settings.state_dir) / arguments.text_or("dump", "cache.dump");
+    std::error_code unseen;
+    return arguments.has("dump") || std::filesystem::exists(path, unseen) ? path : "";
+}
+
 Reply backupconfig(Job& job, const Arguments& arguments) {
     const std::string path = backup_path(job, arguments);
     job.unlocked([&] { rescue::write_backup(path, job.storage().copy_keeper().backup()); });
@@ -144,7 +152,7 @@ void begin_recovery(Job& job, const Arguments& arguments, const rescue::Survey& 
     if (const std::string& path = rebuilding.unused_cache_path;
         !path.empty() && ::rename(path.c_str(), (path + ".aside-recovery").c_str()) != 0)
         throw Error("cannot set the old cache {} aside: {}", path, errno_text(errno));
-    rescue::stage_recovery(job.settings, rebuilding.records);
+    rescue::stage_recovery(job.settings, rebuilding.records, rebuilding.dump_path);
     job.ask(job.node_id(), {Question::Topic::stop}, {});
 }
 
@@ -164,7 +172,7 @@ Reply recoversystem(Job& job, const Arguments& arguments) {
         survey->consider(std::move(*backup), path);
         backup_use = survey->source() == path ? "used" : is_older ? "outdated, and not used" : "not needed";
     }
-    const rescue::Rebuilding rebuilding(*survey);
+    const rescue::Rebuilding rebuilding(*survey, dump_to_take_up(job, arguments));
     Row row = findings_row(*survey, rebuilding, backup_use);
     if (arguments.has("execute")) begin_recovery(job, arguments, *survey, rebuilding);
     row.add("status", arguments.has("execute") ? "the node is restarting as this system"
@@ -202,6 +210,8 @@ Subject rescue_commands() {
              Role::security_admin,
              {{"execute", "", "Rebuild it. The node restarts as that system."},
               {"file", "FILE", "A backup, which is used if no copy on the mdisks is as new."},
+              {"dump", "FILE",
+               "The `cache.dump` of a single node's old `state_dir`, whose writes are taken up."},
               {"system", "ID", "Which one, if the disks belong to several."},
               {"force", "",
                "Even if a newer copy may be missing. Every vdisk is then offline until recovervdisk."}},

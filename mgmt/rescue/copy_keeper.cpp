@@ -11,15 +11,14 @@ namespace {
 constexpr Nanos command_patience = 3 * second;
 constexpr Nanos shun_time = 60 * second;  // A slow mdisk must not cost a snapshot each time that it answers.
 constexpr Nanos busy_review_interval = 50 * millisecond;
-// The store has a record of this kind once it is known to be behind. Each start counts as a change, so the
-// count alone would catch up.
+constexpr Nanos leaver_patience = 2 * second;
+// The store has a record of this kind once it is known to be behind, as the next start may not reach the
+// mdisk that showed it.
 constexpr std::string_view superseded_kind = "superseded";
 constexpr const char* superseded_text =
-    "the mdisks hold a newer configuration than state_dir, so vdisks may not be where this node thinks. If "
-    "the "
-    "system runs elsewhere, leave this node off. Otherwise put the current state_dir back, or empty it and "
-    "run "
-    "recoversystem";
+    "the mdisks hold a newer configuration than state_dir, so vdisks may not be where this node thinks. "
+    "If the system runs elsewhere, leave this node off. Otherwise put the current state_dir back, or move "
+    "this one aside and run recoversystem";
 
 }  // namespace
 
@@ -70,22 +69,28 @@ CopyKeeper::CopyKeeper(Reactor& reactor, Store& store, Options options)
       store_(store),
       options_(std::move(options)),
       run_(SystemRandom().next()),
-      scribe_(store, options_.clustered, [this](Instalment instalment) {
-          reactor_.post([this, instalment = std::move(instalment)] {
-              // One that is no longer chosen may be chosen again before it has come to rest.
-              for (const auto& [mdisk, gate] : gates_)
-                  if (gate->lane->is_chosen() || gate->lane->is_busy()) gate->lane->take(instalment);
-          });
-      }) {
+      scribe_(store, options_.clustered,
+              [this](Instalment instalment) {
+                  reactor_.post([this, instalment = std::move(instalment)] {
+                      // One that is no longer chosen may be chosen again before it has come to rest.
+                      for (const auto& [mdisk, gate] : gates_)
+                          if (gate->lane->is_chosen() || gate->lane->is_busy()) gate->lane->take(instalment);
+                  });
+              }),
+      recorder_("record that the database is outdated", std::chrono::hours(1),
+                [this] { record_supersession(); }) {
     if (!store.load(superseded_kind).empty()) throw Error("{}", superseded_text);
+    if (!options_.clustered) ancestry_.emplace(store, run_, options_.changes);
 }
 
 CopyKeeper::~CopyKeeper() {
     scribe_.stop();
+    recorder_.stop();
     wait_cancel(review_entry_);
 }
 
 void CopyKeeper::start() {
+    if (ancestry_) recorder_.start();
     reactor_.call([this] { open_shard_side(); });
     scribe_.start();
     started_ = true;
@@ -113,6 +118,11 @@ void CopyKeeper::stop(bool drained) {
         }(*this, drained, done);
     });
     scribe_.stop();
+    recorder_.stop();
+    record_supersession();
+}
+
+void CopyKeeper::record_supersession() {
     if (superseded_ && !options_.clustered) store_.commit({{superseded_kind, 0, "{}"}});
 }
 
@@ -121,6 +131,7 @@ void CopyKeeper::close_shard_side() {
     timer_.reset();
     for (const auto& [mdisk, gate] : gates_) gate->lane->close();
     chosen_.clear();
+    leavers_.clear();
     release();
 }
 
@@ -139,6 +150,7 @@ std::string CopyKeeper::backup() {
                   .system = options_.system,
                   .node = options_.node,
                   .clustered = options_.clustered,
+                  .run = run_,
                   .position = whole.milestone.position,
                   .time = std::time(nullptr)};
     return tag.frame(*whole.snapshot);
@@ -161,6 +173,7 @@ void CopyKeeper::detach(uint64_t mdisk) {
     gate->refuse();
     if (!gate->reported.empty()) shard_.events().clear(copy_failed, {EventObject::Type::mdisk, mdisk});
     std::erase(chosen_, gate);
+    leavers_.erase(gate);
     std::erase(holding_, gate);
     ranked_.clear();
     review_soon();
@@ -170,6 +183,11 @@ void CopyKeeper::when_copied(std::function<void()> done) {
     if (scribe_.last_ticket() <= saved_ticket_) return done();
     waiters_.push_back({scribe_.last_ticket(), std::move(done)});
     review_soon();
+}
+
+void CopyKeeper::when_recoverable(std::function<void()> done) {
+    until_recoverable_ = {scribe_.last_ticket(), std::move(done)};
+    release();
 }
 
 std::vector<CopyStatus> CopyKeeper::status() const {
@@ -199,19 +217,20 @@ Tag CopyKeeper::new_tag() {
 
 // A cluster's history is etcd's to guard, but for a recovery, which begins with another etcd.
 bool CopyKeeper::tolerates(const Tag& head) {
-    const Position own{options_.changes};
+    const uint64_t era = Position{options_.changes}.era();
     const bool is_ahead =
-        options_.clustered ? head.position.era() > own.era() : head.position.changes > own.changes;
+        head.position.era() > era || (head.position.era() == era && ancestry_ && !ancestry_->includes(head));
     if (head.run == run_ || !is_ahead) return !superseded_;
     if (!superseded_.exchange(true)) {
         saved_ticket_ = 0;
+        recorder_.wake();
         options_.on_superseded(superseded_text);
     }
     return false;
 }
 
 void CopyKeeper::on_progress(Lane& lane) {
-    if (!superseded_) saved_ticket_ = std::max(saved_ticket_.load(), lane.saved_ticket());
+    best_ticket_ = std::max(best_ticket_, lane.saved_ticket());
     report(*gates_.at(lane.mdisk()));
     review_soon();
 }
@@ -234,6 +253,7 @@ void CopyKeeper::review() {
     if (closed_ || superseded_) return close_shard_side();
     if (!timer_) return;
     choose();
+    if (see_off_leavers() || shard_.now() >= leavers_deadline_) saved_ticket_ = best_ticket_;
     const bool holders_changed = std::exchange(named_holders_, holders()) != holders();
     const bool beats = shard_.now() >= next_beat_;
     if (beats) next_beat_ = shard_.now() + beat_interval;
@@ -278,10 +298,31 @@ void CopyKeeper::choose() {
             if ((*gate)->online() && handicap(*gate) == allowed) best.push_back(*gate);
     for (Gate* gate : std::exchange(chosen_, best)) {
         if (std::ranges::count(chosen_, gate) > 0) continue;
-        gate->lane->set_chosen(false);
-        report(*gate);
+        leavers_[gate] = scribe_.last_ticket();
+        leavers_deadline_ = shard_.now() + leaver_patience;
     }
-    for (Gate* gate : chosen_) gate->lane->set_chosen(true);
+    for (Gate* gate : chosen_) {
+        leavers_.erase(gate);
+        gate->lane->set_chosen(true);
+    }
+}
+
+// A copy that has never heard of its successors would pass for the newest if they were missing. So it is
+// brought up to date once more, when its mdisk is well. True if none is being written.
+bool CopyKeeper::see_off_leavers() {
+    bool all_at_rest = true;
+    std::erase_if(leavers_, [&](const auto& leaver) {
+        Gate& gate = *leaver.first;
+        if (!options_.may_write()) gate.lane->excuse();
+        if (gate.lane->is_late()) gate.shunned_until = shard_.now() + shun_time;
+        const bool is_done = gate.lane->saved_ticket() >= leaver.second;
+        const bool writes = !is_done && gate.is_usable() && shard_.now() >= gate.shunned_until;
+        gate.lane->set_chosen(writes);
+        report(gate);
+        all_at_rest &= !writes;
+        return is_done;
+    });
+    return all_at_rest;
 }
 
 std::array<uint64_t, max_holders> CopyKeeper::holders() const {
@@ -310,6 +351,8 @@ void CopyKeeper::release() {
         waiters_.pop_front();
         done();
     }
+    if (until_recoverable_ && !closed_ && (gates_.empty() || until_recoverable_->ticket <= saved_ticket_))
+        std::exchange(until_recoverable_, std::nullopt)->done();
     commands_.remove_if([this](const Waiter& command) {
         const bool ends =
             command.ticket <= saved_ticket_ || shard_.now() >= command.deadline || !is_promising();

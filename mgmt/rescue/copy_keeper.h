@@ -8,6 +8,7 @@
 #include <list>
 
 #include "core/reactor.h"
+#include "mgmt/rescue/ancestry.h"
 #include "mgmt/rescue/lane.h"
 
 namespace svc::mgmt::rescue {
@@ -28,7 +29,7 @@ public:
         uint64_t system = 0;
         uint32_t node = 1;
         bool clustered = false;
-        // What the store had before this run changed it. A single node's copies are never ahead of that.
+        // What the store had before this run changed it.
         uint64_t changes = 0;
         std::function<bool()> may_write;
         // The mdisks have a newer configuration, and no write reaches them any more.
@@ -61,6 +62,9 @@ public:
     void detach(uint64_t mdisk);
     // `done` runs, perhaps at once, when a write would pass.
     void when_copied(std::function<void()> done);
+    // `done` runs once a recovery would find all that was noted, however long that takes, or once there is no
+    // managed mdisk that could mislead one. For one caller.
+    void when_recoverable(std::function<void()> done);
     std::vector<CopyStatus> status() const;
 
 private:
@@ -82,6 +86,8 @@ private:
     void review();
     void rank();
     void choose();
+    bool see_off_leavers();
+    void record_supersession();
     void report(Gate& gate);
     void release();
     bool is_hopeless() const;
@@ -93,6 +99,7 @@ private:
     Store& store_;
     const Options options_;
     const uint64_t run_;
+    std::optional<Ancestry> ancestry_;  // Of a single node.
     std::atomic<uint64_t> saved_ticket_ = 0;
     std::atomic<bool> superseded_ = false;
     std::atomic<bool> started_ = false;
@@ -100,7 +107,11 @@ private:
     std::map<uint64_t, std::unique_ptr<Gate>> gates_;
     std::vector<Gate*> ranked_;  // Empty if it must be worked out again.
     std::vector<Gate*> chosen_;
-    std::vector<Gate*> holding_;  // Those with writes that wait.
+    std::vector<Gate*> holding_;         // Those with writes that wait.
+    std::map<Gate*, uint64_t> leavers_;  // No longer chosen, and yet to save that ticket.
+    Nanos leavers_deadline_ = 0;         // Until then, writes wait for them.
+    uint64_t best_ticket_ = 0;           // Of any lane.
+    std::optional<Waiter> until_recoverable_;
     std::deque<Waiter> waiters_;
     std::list<Waiter> commands_;
     std::array<uint64_t, max_holders> named_holders_{};
@@ -110,6 +121,7 @@ private:
     bool drained_ = false;
     bool closed_ = false;
     Scribe scribe_;
+    Worker recorder_;
 };
 
 }  // namespace svc::mgmt::rescue

@@ -99,17 +99,65 @@ Task<Status> Lane::step() {
     co_return status;
 }
 
+// One that cannot be read counts as damaged, and a write may mend it.
+Task<Status> Lane::read_tag(uint64_t address, Tag& found) {
+    std::string page(page_bytes, '\0');
+    const Status status = co_await transfer(Operation::read, address, page);
+    found = status == Status::ok ? Tag::parse(page) : Tag{Tag::Condition::damaged};
+    co_return status == Status::medium_error ? Status::ok : status;
+}
+
+Task<Status> Lane::read_heads(std::array<Tag, lanes>& heads) {
+    std::string pages(size_t{lanes} * page_bytes, '\0');
+    const Status status = co_await transfer(Operation::read, area_.head(1), pages);
+    if (status != Status::ok && status != Status::medium_error) co_return status;
+    for (uint32_t lane = 0; lane < lanes; ++lane) {
+        if (status == Status::ok) {
+            heads[lane] = Tag::parse(std::string_view(pages).substr(size_t{lane} * page_bytes));
+            continue;
+        }
+        const Status alone = co_await read_tag(area_.head(lane + 1), heads[lane]);
+        if (alone != Status::ok) co_return alone;
+    }
+    co_return Status::ok;
+}
+
+// Its tag stands in for a damaged head.
+Task<Status> Lane::read_newer_snapshot(Tag& newer) {
+    const Tag own = tag(Tag::Kind::head, {});
+    for (uint32_t slot = 0; slot < 2; ++slot) {
+        Tag first;
+        const Status status = co_await read_tag(area_.address(own.node, slot, 0), first);
+        if (status != Status::ok) co_return status;
+        first.slot = slot;
+        if (first.condition == Tag::Condition::too_new) {
+            newer = first;
+            break;
+        }
+        if (!first.is(Tag::Kind::snapshot) || !first.is_of(own.system, mdisk_, own.node)) continue;
+        if (!keeper_.tolerates(first)) co_return Status::offline;
+        if (first.position > newer.position) newer = first;
+    }
+    co_return Status::ok;
+}
+
 Task<Status> Lane::check_heads() {
-    std::string heads(size_t{lanes} * page_bytes, '\0');
-    const Status status = co_await transfer(Operation::read, area_.head(1), heads);
-    if (status != Status::ok && status != Status::medium_error) co_return status;  // A write may mend that.
+    std::array<Tag, lanes> heads;
+    Status status = co_await read_heads(heads);
+    if (status != Status::ok) co_return status;
     const Tag own = tag(Tag::Kind::head, {});
     Tag found{Tag::Condition::blank};
-    for (uint32_t node = 1; node <= lanes && status == Status::ok; ++node) {
-        const Tag head = Tag::parse(std::string_view(heads).substr(size_t{node - 1} * page_bytes));
+    for (uint32_t node = 1; node <= lanes; ++node) {
+        const Tag& head = heads[node - 1];
         if (head.is(Tag::Kind::head) && !head.is_of(own.system, mdisk_, node)) continue;
         if (head.is(Tag::Kind::head) && !keeper_.tolerates(head)) co_return Status::offline;
         if (node == own.node) found = head;
+    }
+    if (found.condition == Tag::Condition::damaged) {
+        status = co_await read_newer_snapshot(found);
+        if (status != Status::ok) co_return status;
+        if (has_copy() && found.condition != Tag::Condition::too_new)
+            co_return co_await write_head(saved_.position);
     }
     if (found.condition == Tag::Condition::too_new) {
         fault_ = "a newer svcnode has written its copy there";

@@ -58,6 +58,9 @@ private:
     bool has_work();
     Task<Status> step();
     Task<Status> check_heads();
+    Task<Status> read_heads(std::array<Tag, lanes>& heads);
+    Task<Status> read_newer_snapshot(Tag& newer);
+    Task<Status> read_tag(uint64_t address, Tag& found);
     Task<Status> write_snapshot();
     Task<Status> append();
     Task<Status> write_head(Position position);

@@ -1,17 +1,45 @@
 #include "mgmt/rescue/rebirth.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
+#include <filesystem>
+
+#include "core/file_descriptor.h"
 #include "core/log.h"
 #include "mgmt/cluster/layout.h"
 #include "mgmt/files.h"
 #include "mgmt/rescue/backup_file.h"
 #include "mgmt/rescue/scribe.h"
+#include "mgmt/text.h"
 
 namespace svc::mgmt::rescue {
 namespace {
 
 std::string staged_path(const Settings& settings) { return settings.state_dir + "/recovery"; }
+
+// Not yet under a dump's name, where the blank node would refuse it, or write its own.
+std::string staged_dump_path(const Settings& settings) { return staged_path(settings) + ".dump"; }
+
+void stage_dump(const Settings& settings, const std::string& source) {
+    const std::string copy = staged_dump_path(settings);
+    std::error_code failure;
+    if (!std::filesystem::equivalent(source, copy, failure)) {
+        std::filesystem::remove(copy, failure);  // An earlier attempt's.
+        if (!failure && !source.empty()) std::filesystem::copy_file(source, copy, failure);
+    }
+    if (!failure && !source.empty() &&
+        ::fsync(FileDescriptor(::open(copy.c_str(), O_RDONLY | O_CLOEXEC)).get()) != 0)
+        failure.assign(errno, std::generic_category());
+    if (failure)
+        throw Error("cannot write {}: {}; state_dir needs room for a copy of the dump", copy,
+                    failure.message());
+}
+
+void rename_if_present(const std::string& from, const std::string& to) {
+    if (::rename(from.c_str(), to.c_str()) != 0 && errno != ENOENT)
+        throw Error("cannot rename {} to {}: {}", from, to, errno_text(errno));
+}
 
 // The blank node has founded a cluster of its own, and the recovered system must found one in its place.
 void dissolve_blank_cluster(const Settings& settings, uint64_t blank_system) {
@@ -49,7 +77,8 @@ bool is_blank(const Configuration& config) {
            0;
 }
 
-void stage_recovery(const Settings& settings, const Records& records) {
+void stage_recovery(const Settings& settings, const Records& records, const std::string& dump_path) {
+    stage_dump(settings, dump_path);
     const auto system = parse_record<System>(records.at({std::string(System::kind), System::serial}));
     write_backup(staged_path(settings),
                  Tag{.kind = Tag::Kind::file, .system = system.id}.frame(pack(records)));
@@ -62,20 +91,22 @@ bool is_recovery_staged(const Settings& settings) {
 std::unique_ptr<Store> finish_recovery(std::unique_ptr<Store> store, const Settings& settings) {
     if (!is_recovery_staged(settings)) return store;
     const Backup staged = read_backup(staged_path(settings));
+    const std::string dump = settings.state_dir + "/cache.dump";
     if (const Configuration blank(*store); blank.system.id != staged.tag.system) {
         if (!is_blank(blank))
             throw Error(
-                "this node got pools or hosts after recoversystem; remove {} to keep those, or empty "
-                "state_dir "
-                "and run recoversystem again",
+                "this node got pools or hosts after recoversystem; remove {} to keep those, or move "
+                "state_dir aside and run recoversystem again",
                 staged_path(settings));
         if (!store->load(membership_kind).empty()) dissolve_blank_cluster(settings, blank.system.id);
         // The blank node's cache holds nothing, and would pass for another run's.
         const LocalFacts facts = load_local_facts(*store);
         ::unlink(facts.cache_path.c_str());
-        if (facts.dirty_cache != 0) ::unlink((settings.state_dir + "/cache.dump").c_str());
+        // This may be the blank node's too, or one that someone has put here.
+        rename_if_present(dump, fmt::format("{}.aside-{}", dump, wall_milliseconds()));
         replace_records(*store, staged.records);
     }
+    rename_if_present(staged_dump_path(settings), dump);
     remove_file(staged_path(settings));
     log::info("this node is now the recovered system {:016X}", staged.tag.system);
     return store;

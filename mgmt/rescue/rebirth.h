@@ -11,7 +11,8 @@ namespace svc::mgmt::rescue {
 // It has nothing that a recovery would destroy.
 bool is_blank(const Configuration& config);
 
-void stage_recovery(const Settings& settings, const Records& records);
+// The dump, if its path is not empty, is copied and left as it is.
+void stage_recovery(const Settings& settings, const Records& records, const std::string& dump_path);
 bool is_recovery_staged(const Settings& settings);
 // With `state_dir` locked, and before anything reads the store. Throws Error.
 std::unique_ptr<Store> finish_recovery(std::unique_ptr<Store> store, const Settings& settings);

@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include <ctime>
+#include <fstream>
 
+#include "cache/format.h"
 #include "core/error.h"
 #include "mgmt/events.h"
 #include "mgmt/loss.h"
@@ -57,12 +59,31 @@ void doubt_silent_groups(Rebuilding& rebuilding, const std::map<uint32_t, std::s
                                        "no node of its I/O group has left the state of its copies");
 }
 
-// The start that follows finds the memory or misses it, as after any crash.
+// A stale one would undo writes.
+void check_dump(const std::string& path, const Survey& survey, const LocalFacts& facts) {
+    if (survey.tag().clustered)
+        throw Error(
+            "a cluster cannot take up {}, as only etcd knew which cache was current; go on without it", path);
+    cache::Header header{};
+    std::ifstream file(path, std::ios::binary);
+    if (!file) throw Error("cannot read {}: {}", path, errno_text(errno));
+    if (!file.read(reinterpret_cast<char*>(&header), sizeof header))
+        throw Error("{} is not a saved cache, or is cut short; give the old state_dir's cache.dump", path);
+    header.verify(cache::Header::dump_magic, path);
+    if (survey.has_stopped_cleanly() || header.id != facts.dirty_cache ||
+        header.slices[0].committed < facts.cache_floor)
+        throw Error(
+            "{} is not of the last run that the mdisks know, so its data may be stale; go on without it",
+            path);
+}
+
+// The start that follows finds the memory or the dump, or misses both, as after any crash.
 void settle_cache(Rebuilding& rebuilding, const Survey& survey) {
     const std::map<uint32_t, std::string> found = survey.local_facts();
     LocalFacts facts = found.contains(1) ? parse_record<LocalFacts>(found.at(1)) : LocalFacts();
     const bool has_memory = ::access(facts.cache_path.c_str(), F_OK) == 0;
     const bool clustered = survey.tag().clustered;
+    if (!rebuilding.dump_path.empty()) check_dump(rebuilding.dump_path, survey, facts);
     if (clustered) {
         for (const auto& [node, record] : found)
             facts.cache_had_ups |= parse_record<LocalFacts>(record).cache_had_ups;
@@ -73,10 +94,13 @@ void settle_cache(Rebuilding& rebuilding, const Survey& survey) {
     if (survey.has_stopped_cleanly()) {
         facts.dirty_cache = 0;
         rebuilding.cache = "empty: the node had stopped cleanly";
-    } else if (has_memory && !clustered) {
-        rebuilding.cache = fmt::format("kept: its writes are taken up from {}", facts.cache_path);
+    } else if (!rebuilding.dump_path.empty() || (has_memory && !clustered)) {
+        rebuilding.cache = fmt::format("kept: its writes are taken up from {}",
+                                       has_memory ? facts.cache_path : rebuilding.dump_path);
     } else {
-        rebuilding.cache = fmt::format("lost{}: {}", clustered ? ", as only etcd knew which was current" : "",
+        rebuilding.cache = fmt::format("lost{}: {}",
+                                       clustered ? ", as only etcd knew which was current"
+                                                 : ", unless -dump names the old state_dir's cache.dump",
                                        loss_text(facts.cache_had_ups));
         for (const auto& [id, vdisk] : rebuilding.config.vdisks.by_id())
             if (facts.cache_had_ups && vdisk.may_be_dirty())
@@ -155,9 +179,10 @@ std::vector<std::string> doubts_about(const Survey& survey, const Configuration&
     return doubts;
 }
 
-Rebuilding::Rebuilding(const Survey& survey)
+Rebuilding::Rebuilding(const Survey& survey, std::string its_dump_path)
     : records(survey.records()),
       config(configuration_in(survey, records)),
+      dump_path(std::move(its_dump_path)),
       doubts(doubts_about(survey, config)) {
     for (const auto& [id, vdisk] : config.vdisks.by_id()) {
         if (vdisk.corrupt) offline.emplace(vdisk.serial, "it was waiting for recovervdisk already");

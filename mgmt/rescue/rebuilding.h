@@ -12,10 +12,12 @@ Configuration configuration_in(const Survey& survey, const Records& records);
 std::vector<std::string> doubts_about(const Survey& survey, const Configuration& config);
 
 struct Rebuilding {
-    explicit Rebuilding(const Survey& survey);
+    // `dump_path` names the old node's saved cache, or is empty. Throws Error if that is not the current one.
+    Rebuilding(const Survey& survey, std::string its_dump_path);
 
     Records records;
     Configuration config;  // As it was found.
+    std::string dump_path;
     std::vector<std::string> doubts;
     std::map<uint64_t, std::string_view> offline;  // Why a vdisk is to wait for recovervdisk, by its serial.
     std::string cache;                             // What becomes of the writes that were only there.

@@ -68,6 +68,18 @@ Tag read_head(const Disk& disk, uint32_t node) {
     return is_own || head.condition != Tag::Condition::valid ? head : Tag{Tag::Condition::blank};
 }
 
+void merge_marks(Records& merged, const Records& more) {
+    const auto age = [](const std::string& record) {
+        const auto marks = parse_record<DiskState>(record);
+        return std::pair(marks.serial, edition_of(marks.bytes));
+    };
+    for (const auto& [name, record] : more) {
+        if (name.first != marks_kind) continue;
+        std::string& kept = merged.try_emplace(name, record).first->second;
+        if (record != kept && age(record) > age(kept)) kept = record;
+    }
+}
+
 class RecordStore final : public Store {
 public:
     explicit RecordStore(const Records& records) : records_(records) {}
@@ -176,19 +188,20 @@ void Survey::read_copy(Copy& copy) {
         copy.reached = std::max(whole->tag.position, copy.reached.value_or(Position()));
         enter(whole->tag, std::move(whole->records), copy.name());
         if (head.is(Tag::Kind::head) && whole->tag.snapshot == head.snapshot && copy.reached >= head.position)
-            return;
+            break;
     }
-    if (head.is(Tag::Kind::head) && copy.reached < head.position)
+    if (head.is(Tag::Kind::head) && (head.overflowed || copy.reached < head.position))
         copy.damage = head.overflowed ? "the configuration has outgrown it" : "some of it is damaged";
 }
 
 void Survey::enter(const Tag& tag, Records records, const std::string& name) {
     if (LaneEnd& end = ends_[tag.node]; tag.position > end.position) {
-        end = {tag.position};
-        for (const auto& entry : records)
-            if (entry.first.first == marks_kind || entry.first.first == LocalFacts::kind)
-                end.own.insert(entry);
+        end = {tag.position, tag.run};
+        if (const auto facts = records.find({std::string(LocalFacts::kind), 0}); facts != records.end())
+            end.local_facts = facts->second;
     }
+    // Even within a lane, as positions of different runs may be ordered only by the clock.
+    merge_marks(marks_[tag.position.era()], records);
     if (!records_.empty() && tag.position <= newest_.position) return;
     newest_ = tag;
     records_ = std::move(records);
@@ -202,28 +215,15 @@ void Survey::consider(Backup backup, const std::string& name) {
 Records Survey::records() const {
     Records merged = records_;
     std::erase_if(merged, [](const auto& entry) { return entry.first.first == LocalFacts::kind; });
-    const auto age = [](const std::string& record) {
-        const auto marks = parse_record<DiskState>(record);
-        return std::pair(marks.serial, edition_of(marks.bytes));
-    };
-    for (const auto& [node, end] : ends_) {
-        if (end.position.era() != newest_.position.era()) continue;
-        for (const auto& [name, record] : end.own) {
-            if (name.first != marks_kind) continue;
-            if (const auto [entry, is_new] = merged.try_emplace(name, record);
-                age(record) > age(entry->second))
-                entry->second = record;
-        }
-    }
+    if (const auto marks = marks_.find(newest_.position.era()); marks != marks_.end())
+        merge_marks(merged, marks->second);
     return merged;
 }
 
 std::map<uint32_t, std::string> Survey::local_facts() const {
     std::map<uint32_t, std::string> facts;
     for (const auto& [node, end] : ends_)
-        if (const auto found = end.own.find({std::string(LocalFacts::kind), 0});
-            found != end.own.end() && end.position.era() == newest_.position.era())
-            facts[node] = found->second;
+        if (end.local_facts && end.position.era() == newest_.position.era()) facts[node] = *end.local_facts;
     return facts;
 }
 
@@ -258,7 +258,12 @@ bool Survey::hides_news(const Copy& copy) const {
     if (copy.damage.empty()) return false;
     if (!copy.head.is(Tag::Kind::head)) return true;
     if (copy.head.position.era() < newest_.position.era()) return false;
-    return !ends_.contains(copy.node) || ends_.at(copy.node).position < copy.head.position;
+    if (!ends_.contains(copy.node)) return true;
+    const LaneEnd& end = ends_.at(copy.node);
+    // Between runs only the clock orders ticks, and an overflowed lane has no marks that could correct it.
+    if (copy.head.overflowed && end.run != copy.head.run)
+        return end.position.changes <= copy.head.position.changes;
+    return end.position < copy.head.position;
 }
 
 bool Survey::is_confirmed() const {

@@ -47,7 +47,7 @@ public:
     Survey(const std::vector<Disk>& disks, uint64_t system);
 
     void consider(Backup backup, const std::string& name);
-    // Empty if no copy is whole. The marks in it are the newest of all lanes.
+    // Empty if no copy is whole. The marks in it are the newest of all copies.
     Records records() const;
     // Of the newest copy.
     const Tag& tag() const { return newest_; }
@@ -73,7 +73,8 @@ public:
 private:
     struct LaneEnd {
         Position position;
-        Records own;  // Its marks and its LocalFacts.
+        uint64_t run = 0;
+        std::optional<std::string> local_facts;
     };
 
     void read_copy(Copy& copy);
@@ -83,6 +84,7 @@ private:
     std::multimap<uint64_t, const Disk*> members_;
     std::vector<Copy> copies_;
     std::map<uint32_t, LaneEnd> ends_;
+    std::map<uint64_t, Records> marks_;  // By era.
     Tag newest_;
     Records records_;
     std::string source_;

@@ -17,6 +17,7 @@ AREA, AREA_BYTES = MIB, 4 * MIB  # On an mdisk of up to 8 GiB.
 SLOT_PAGES = (AREA_BYTES // PAGE - 8) // 2
 TAG_BYTES = 256
 CHECKSUM_AT, VERSION_AT, PAYLOAD_AT, TICK_AT, SNAPSHOT_AT, PAGE_AT, SLOT_AT = 8, 12, 20, 64, 80, 88, 130
+RUN_AT, CHANGES_AT, BEAT_AT, OVERFLOWED_AT = 48, 56, 96, 133
 
 
 def read_at(file: Path, offset: int, size: int) -> bytes:
@@ -70,6 +71,15 @@ class Copy:
         struct.pack_into("<Q", tag, TICK_AT, struct.unpack_from("<Q", tag, TICK_AT)[0] + 1)
         struct.pack_into("<Q", tag, PAGE_AT, (last - first) // PAGE + 1)
         write_at(self.file, last + PAGE, sealed(tag) + changes)
+
+    def number(self, field: int, frame: int = AREA) -> int:
+        """From the head, by default."""
+        return int.from_bytes(read_at(self.file, frame + field, 8), "little")
+
+    def set_number(self, field: int, value: int, frame: int = AREA) -> None:
+        tag = bytearray(read_at(self.file, frame, TAG_BYTES))
+        struct.pack_into("<Q", tag, field, value)
+        write_at(self.file, frame, sealed(tag))
 
     def whole(self) -> bytes:
         return read_at(self.file, AREA, AREA_BYTES)

@@ -103,6 +103,9 @@ def test_a_configuration_that_outgrows_its_room_raises_an_alert_and_is_not_trust
             site.run(f"mkhost -iscsiname {long_ports()}")
     assert "1015" in [row["event_id"] for row in site.show("lseventlog")]
     site.make("v").verify()
+    node.stop()
+    cluster.start()
+    wait_until(lambda: [row["status"] for row in site.show("lsconfigcopy")] == ["too_small"], "the next run's head")
     lose_everything(cluster, site)
     cluster.start()
     assert "outgrown" in node.refusal("recoversystem -execute")
