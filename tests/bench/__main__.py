@@ -149,7 +149,6 @@ def open_results(path: Path, must_exist: bool) -> ResultsFile:
 def build() -> None:
     for command in (
         ["tools/setup"],
-        ["tools/setup", "bench"],
         ["tools/build", "svcnode", "svcctl", "relay", "iscsiblast", "inprocess"],
     ):
         if subprocess.run(command, cwd=ROOT, stdout=sys.stderr, check=False).returncode != 0:

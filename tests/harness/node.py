@@ -230,15 +230,21 @@ class Node:
         """The output of a command that must succeed."""
         return output_of(self.try_svcctl(command, *words))
 
-    def ask(self, command: str) -> None:
+    def ask(self, command: str, *words: object) -> str:
         """As `svcctl`, without the start of a process, which takes longer than most commands."""
-        words = "".join(f"{word}\0" for word in command.split()).encode()
-        with socket.socket(socket.AF_UNIX) as control:
-            control.connect(str(self.socket))
-            control.sendall(struct.pack("<III", 1, 0, len(words)) + words)
-            _, refused, length = struct.unpack("<III", control.recv(12, socket.MSG_WAITALL))
-            if refused:
-                raise CommandError(f"{command}: {control.recv(length, socket.MSG_WAITALL).decode()}")
+        request = "".join(f"{word}\0" for word in (*shlex.split(command), *words)).encode()
+        try:
+            with socket.socket(socket.AF_UNIX) as control, control.makefile("rb") as answers:
+                control.connect(str(self.socket))
+                control.settimeout(PATIENCE_SECONDS)
+                control.sendall(struct.pack("<III", 1, 0, len(request)) + request)
+                _, refused, length = struct.unpack("<III", answers.read(12))
+                answer = answers.read(length).decode()
+        except (OSError, struct.error) as error:
+            raise CommandError(f"{command}: no answer: {error}") from error
+        if refused:
+            raise CommandError(f"{command}: {answer}")
+        return answer
 
     def refusal(self, command: str, *words: object) -> str:
         """The reason given for a command that must be refused."""
@@ -248,7 +254,8 @@ class Node:
 
     def json(self, command: str, *words: object) -> Any:
         name, _, rest = command.partition(" ")
-        return json.loads(self.svcctl(f"{name} -json {rest}", *words))
+        run_command = self.ask if name.startswith("ls") else self.svcctl
+        return json.loads(run_command(f"{name} -json {rest}", *words))
 
     def vdisk(self, name: str = "vdisk0") -> dict[str, str]:
         """The detailed view, with sizes in bytes."""

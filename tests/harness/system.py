@@ -37,9 +37,14 @@ def wait_until(condition: Callable[[], T | None], what: str, seconds: float = PA
 
 
 def free_port() -> int:
-    """A TCP port below the ephemeral range, so that no outgoing connection takes it during a restart."""
+    """A TCP port below the ephemeral range, so that no outgoing connection takes it during a restart.
+
+    Test processes that run side by side draw from different ones.
+    """
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
     while True:
-        port = random.SystemRandom().randrange(10000, 32000)
+        port = random.SystemRandom().randrange(10000 + worker, 32000, workers)
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))

@@ -161,7 +161,6 @@ def test_a_file_that_holds_something_else_is_left_alone(file):
     assert file.path.read_text() == "[]"
 
 
-@pytest.mark.skipif(not figures.can_draw(), reason="needs tools/setup bench")
 def test_the_figures_name_every_target_and_are_the_same_each_time(tmp_path):
     points = product(sweep_cases.DIRECTIONS, sweep_cases.SIZES, (sweep_cases.QUEUED, sweep_cases.SERIAL))
     rows = [Row(sweep_cases.row_name(*point), [10, 20], {"tgt": [30, 40], "Other": [50, 60]}) for point in points]

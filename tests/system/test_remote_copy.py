@@ -213,8 +213,7 @@ def test_a_clean_stop_of_the_secondary_keeps_what_it_had_and_it_catches_up(sites
 
 def test_vdisks_of_a_group_are_copied_whichever_cores_they_live_on(make_lone_site):
     cores = sorted(os.sched_getaffinity(0))[:2]
-    if len(cores) < 2:
-        pytest.skip("needs two cores")
+    assert len(cores) == 2, "this test needs two cores"
     sites = Sites(make_lone_site("east", cores, cache_mib=32), make_lone_site("west", cores, cache_mib=32))
     sites.near.run("mkrcconsistgrp -name g")
     first = sites.relate("a", "-consistgrp g")
