@@ -53,6 +53,8 @@ Route& Multipath::choose(const Command& command) {
 }
 
 void Multipath::send(Command& command) {
+    // It was queued before the disk was given up, and that may hold someone else's data by now.
+    if (!owned_ && command.changes_disk()) return client_.on_finished(command, Status::offline);
     Route& route = choose(command);
     ++sent_;
     command.answered = [this, &route, &command] { on_answer(route, command); };

@@ -349,6 +349,17 @@ TEST_CASE("Nodes follow the one that takes or releases a disk, and never report 
     CHECK_FALSE(cluster.shard.recorded.is_raised(events::path_down));
 }
 
+TEST_CASE("A write that was still queued when its disk was released never reaches it") {
+    Cluster cluster(2, GENERATE(Array::standard, Array::silent_without_reservations));
+    Cluster::Node& other = cluster.nodes[1];
+    const uint8_t before = cluster.first_byte();
+    cluster.record = run_on(cluster.shard, cluster.nodes[0].registry->release(1));
+    Request queued(other.mdisk(), Operation::write, first_free_sector);
+    other.registry->update(cluster.record);
+    CHECK(queued.wait(cluster.shard) == Status::offline);
+    CHECK(cluster.first_byte() == before);
+}
+
 TEST_CASE("A labelled disk that a node has not heard of is not new, unless the news never comes") {
     Cluster cluster(2, Array::tgt);
     Cluster::Node& late = cluster.nodes[1];
