@@ -39,6 +39,7 @@ public:
     }
     uint64_t sectors() const override { return device_.sectors(); }
     bool online() const override { return device_.online(); }
+    bool is_stalled() const override { return device_.is_stalled(); }
     uint32_t unmap_granularity_sectors() const override { return device_.unmap_granularity_sectors(); }
 
     // Each is true if none is left.
