@@ -111,6 +111,13 @@ class Journal:
         goal = self.acknowledged + len(self._turns)
         self._write_until(lambda: self.acknowledged == goal)
 
+    def fill_gaps(self) -> None:
+        """Writes between the places, so that an update has much to send."""
+        for vdisk in self._vdisks:
+            with closing(vdisk.connect()) as disk:
+                for lba in self._places(vdisk):
+                    disk.write(lba + 1, b"g" * (self.SPACING - 1) * SECTOR)
+
     @contextmanager
     def running(self) -> Iterator[None]:
         """Until the block ends or a write fails. It has gone round before the block begins."""

@@ -63,6 +63,7 @@ def test_a_group_that_loses_its_primary_in_the_middle_of_an_update_opens_as_it_w
     before = journal.instant(*auxes)
     assert before == journal.acknowledged
 
+    journal.fill_gaps()  # A minute's worth, on this link.
     throttle(sites.near, 1)
     with journal.running():
         sites.far.run("startrcconsistgrp g")
