@@ -136,7 +136,7 @@ def test_a_state_dir_may_be_longer_than_a_socket_address(make_node):
     node.socket = deep / "control.sock"
     node.spawn()
     node.wait_for_log("ready")
-    assert node.json("lsnode")[0]["status"] == "online"
+    assert "online" in node.svcctl("lsnode")
 
 
 def test_relative_paths_start_at_the_file_whatever_its_folder_is_called(make_node):
