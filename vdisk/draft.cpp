@@ -190,6 +190,7 @@ CopyPlan Draft::make_copy(const Plan& plan, const CopyRequest& request) {
     copy.extent_sectors = books_.allocator(copy.pool).extent_sectors();
     copy.placement.stamp = new_stamp();
     Thin& thin = copy.placement.thin = request.thin;
+    thin.ceiling_id = thin.ceiling = 0;  // The request may be modelled on a copy that is giving space back.
     if (thin) {
         if (!std::has_single_bit(thin.grain_sectors) || thin.grain_sectors < mib_sectors / 32 ||
             thin.grain_sectors > std::min(mib_sectors / 4, copy.extent_sectors / 2))

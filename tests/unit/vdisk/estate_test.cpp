@@ -218,6 +218,16 @@ TEST_CASE_METHOD(EstateRig, "Space that never comes back does not put off a refu
         CHECK(write(disk, 0, 16 * grain, 1) == status);
 }
 
+TEST_CASE_METHOD(EstateRig, "A copy that is made like a shrinking one has no ceiling of its own", "[thin]") {
+    Thin shrinking = thin;
+    shrinking.ceiling_id = ++last_serial;
+    shrinking.ceiling = 3;
+    const uint64_t disk = make(4 * extent, {{.pool = 1, .thin = shrinking}});
+    CHECK(plan(disk).copies[0].placement.thin.ceiling_id == 0);
+    for (uint64_t sector = 0; sector < 4 * extent; sector += extent)
+        CHECK(write(disk, sector, extent, 1) == Status::ok);
+}
+
 TEST_CASE_METHOD(EstateRig, "A refused draft changes nothing", "[draft]") {
     const uint64_t a = make(extent, {{.pool = 1}});
     const uint64_t b = make(extent, {{.pool = 1}});
