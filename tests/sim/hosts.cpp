@@ -165,6 +165,7 @@ void Hosts::draw_range(Order& order, uint64_t sectors) {
     // Its pools could not hold a grain for each write.
     if (site_.plan.vast)
         first = std::min<int64_t>(first - first % 32768 + first % 700, static_cast<int64_t>(sectors) - 1);
+    first = std::clamp<int64_t>(first, 0, static_cast<int64_t>(sectors) - 1);
     if (one_in(2)) first -= first % page_sectors;
     if (!recent_.empty() && !large && !one_in(4)) {
         const Order& other = recent_[below(recent_.size())];
