@@ -73,7 +73,11 @@ Task<Nanos> Stack::drain_for_plans() {
     const bool prepares = is_prepared_ && flash().is_prepared() && !flash().is_drained;
     const uint64_t probation = mirror().undrained_probation();
     if (ceilings.empty() && probation == 0 && !prepares) co_return until_stirred;
-    const Status status = co_await ask_cache(&Steward::drain, serial_);
+    // A change volume holds room for its secondary's dirty pages too.
+    std::set<uint64_t> claimants{serial_};
+    if (const FlashPlan* onto = grounds_.catalog.link_onto(serial_); onto != nullptr && onto->vital)
+        claimants.insert(onto->source);
+    const Status status = co_await ask_caches(&Steward::drain, claimants);
     if (status != Status::ok || !chores_.is_enabled()) co_return retry_pause;
     if (prepares) flash().is_drained = is_prepared_;
     mirror().note_drained(ceilings);

@@ -138,7 +138,8 @@ struct EstateRig : Steward {
         marks[vdisk] = bytes;
         reply([done] { done(true); });
     }
-    void drain(uint64_t /*vdisk*/, Done done) override {
+    void drain(uint64_t vdisk, Done done) override {
+        drained.insert(vdisk);
         reply([done] { done(Status::ok); });
     }
     void hold(uint64_t vdisk, Done done) override { drain(vdisk, done); }
@@ -169,6 +170,7 @@ struct EstateRig : Steward {
     Books books;
     std::map<uint64_t, Bytes> marks;
     std::list<Reply> replies;
+    std::set<uint64_t> drained;
     std::unique_ptr<Estate> estate;
     uint64_t last_serial = 100;
     bool is_managed = true;

@@ -191,6 +191,26 @@ TEST_CASE("An incremental copy of a secondary in mid-update is whole, and so is 
     for (uint64_t sector = 0; sector < size; sector += extent) CHECK(far.shows(backup, sector, extent, 2));
 }
 
+TEST_CASE("A change volume gives no space back before its secondary's cache has drained", "[remote]") {
+    Sites sites(5);
+    Site& far = sites.far;
+    REQUIRE(sites.near.host_write(0, extent, 2) == Status::ok);
+    sites.out().silent_after = sites.out().sent + extent * sector_bytes / 2;
+    sites.shard.advance(10 * second);
+    REQUIRE(far.replica().frozen);
+
+    Plan plan = far.plan(far.replica().change_vdisk);
+    plan.copies[0].placement.thin.ceiling_id = ++far.last_serial;
+    plan.copies[0].placement.thin.ceiling = 1;
+    ++plan.revision;
+    const Update update{{{plan.serial, plan}}};
+    far.drained.clear();
+    far.books.apply(update);
+    far.follow(update);
+    sites.shard.advance(second);
+    CHECK(far.drained.contains(far.disk));
+}
+
 TEST_CASE("A cycle that gets no answers is given up, whatever the cause", "[remote]") {
     Sites sites(5);
     for (uint64_t sector = 0; sector < size; sector += extent)
