@@ -88,12 +88,18 @@ std::vector<Timeline::Period> Timeline::periods_of(const Entries& entries, uint6
             if (bounds.keeps_stable) period.to = std::min(period.to, later.stable);
         }
         if (period.from > bounds.latest || period.to <= bounds.earliest) continue;
-        if (!periods.empty() && period.from >= periods.back().from && period.from <= periods.back().to)
-            periods.back().to = std::max(periods.back().to, period.to);
-        else
-            periods.push_back(period);
+        periods.push_back(period);
     }
-    return periods;
+    // Ones that overlap would multiply with each sector.
+    std::ranges::sort(periods, {}, &Period::from);
+    std::vector<Period> apart;
+    for (const Period& period : periods) {
+        if (!apart.empty() && period.from <= apart.back().to)
+            apart.back().to = std::max(apart.back().to, period.to);
+        else
+            apart.push_back(period);
+    }
+    return apart;
 }
 
 std::string Timeline::contradict(const Image& image, const Bounds& bounds) const {
