@@ -33,7 +33,15 @@ start_multipath() {
 srp_initiator_id() { echo "0000000000000000$(tr -d : </sys/class/infiniband/rxe0/ports/1/gids/0 | cut -c17-32)"; }
 
 # srp_login ADDRESS:PORT ID_EXT IOC_GUID [MORE,OPTIONS]
-srp_login() { echo "id_ext=$2,ioc_guid=$3,dest=$1${4:+,$4}" >/sys/class/infiniband_srp/srp-rxe0-1/add_target; }
+# The kernel lists an ended login for a moment after its adapter has gone, and refuses its like meanwhile.
+srp_login() {
+    local error deadline=$((SECONDS + 30))
+    until error=$(echo "id_ext=$2,ioc_guid=$3,dest=$1${4:+,$4}" 2>&1 >/sys/class/infiniband_srp/srp-rxe0-1/add_target); do
+        [[ $error == *"File exists"* ]] && ((SECONDS < deadline)) && sleep 0.3 && continue
+        echo "$error" >&2
+        return 1
+    done
+}
 
 # Has the present SRP logins retry a lost connection after 2 s, not 10.
 reconnect_srp_promptly() { echo 2 | tee /sys/class/srp_remote_ports/*/reconnect_delay >/dev/null; }
