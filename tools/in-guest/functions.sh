@@ -36,7 +36,7 @@ srp_initiator_id() { echo "0000000000000000$(tr -d : </sys/class/infiniband/rxe0
 # The kernel lists an ended login for a moment after its adapter has gone, and refuses its like meanwhile.
 srp_login() {
     local error deadline=$((SECONDS + 30))
-    until error=$(echo "id_ext=$2,ioc_guid=$3,dest=$1${4:+,$4}" 2>&1 >/sys/class/infiniband_srp/srp-rxe0-1/add_target); do
+    until error=$(printf '%s\n' "id_ext=$2,ioc_guid=$3,dest=$1${4:+,$4}" 2>&1 >/sys/class/infiniband_srp/srp-rxe0-1/add_target); do
         [[ $error == *"File exists"* ]] && ((SECONDS < deadline)) && sleep 0.3 && continue
         echo "$error" >&2
         return 1
